@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.20)
+
+include(cmake/ChooseLLVM.cmake)
+project(triton_san LANGUAGES C CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+add_compile_options(-Wall -Wextra)
+option(TRITON_SAN_WERROR "Treat warnings as errors" OFF)
+if(TRITON_SAN_WERROR)
+  add_compile_options(-Werror)
+endif()
+
+set(TRITON_SAN_NATIVE triton_san/native)
+add_subdirectory(llvm-passes)
+add_subdirectory(runtime)
+
+# Tells the Python package which LLVM it was built for.
+file(WRITE ${CMAKE_BINARY_DIR}/llvm.txt "${TRITON_SAN_LLVM_VERSION}\n${TRITON_SAN_LLVM}\n")
+install(FILES ${CMAKE_BINARY_DIR}/llvm.txt DESTINATION ${TRITON_SAN_NATIVE})

@@ -1,0 +1,5 @@
+import sys
+
+from triton_san.cli.main import main
+
+sys.exit(main())

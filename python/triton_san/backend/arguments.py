@@ -1,0 +1,162 @@
+"""Flattens a launch's Python arguments as Triton flattens the kernel's parameters, and packs them into words."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import c_float, c_uint32
+from dataclasses import dataclass
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+import torch
+
+from triton_san.abi import Use
+from triton_san.backend import storages
+from triton_san.description import Description
+from triton_san.ttir.types import FLOAT_FORMATS
+
+_NO_BOUNDS = -1
+_READS_OLD_VALUES = ~int(Use.WRITES)
+_ALL_BITS = (1 << 64) - 1
+
+Getter = Callable[[Sequence[Any]], Any]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str  # as in Triton's signatures, such as "*fp32"
+    get: Getter
+
+
+def _descriptor_parts(name: str, type: str, get: Getter, has_rounding: bool) -> Iterator[Parameter]:
+    """Once descriptors are rewritten to pointers, a kernel takes shape and strides twice."""
+    element, _, block = type.partition("<")[2].partition("[")
+    rank = block.partition("]")[0].count(",") + 1
+    sizes = [
+        Parameter(
+            f"{name}.{field}[{axis}]", "i64", lambda args, field=field, axis=axis: getattr(get(args), field)[axis]
+        )  # type: ignore[misc]
+        for field in ("shape", "strides")
+        for axis in range(rank)
+    ]
+    yield Parameter(name, f"*{element}", lambda args: get(args).base)
+    yield from sizes
+    yield Parameter(f"{name}.padding", "u1", lambda args: get(args).padding == "nan")
+    if has_rounding:
+        yield Parameter(f"{name}.round_f32_to_tf32", "u1", lambda args: get(args).round_f32_to_tf32)
+    yield from sizes
+
+
+def flatten(source: Any, count: int) -> list[Parameter]:
+    """The `count` parameters of the compiled kernel."""
+    constants = getattr(source, "constants", {})
+
+    def visit(name: str, type: Any, path: tuple[int, ...], get: Getter, has_rounding: bool) -> Iterator[Parameter]:
+        if path in constants or type == "constexpr":
+            return
+        if isinstance(type, tuple):
+            labels = [f".{field}" for field in getattr(type, "_fields", ())] or [f"[{i}]" for i in range(len(type))]
+            for i, (label, inner) in enumerate(zip(labels, type, strict=True)):
+                yield from visit(name + label, inner, (*path, i), lambda args, i=i: get(args)[i], has_rounding)  # type: ignore[misc]
+        elif type.startswith("tensordesc"):
+            yield from _descriptor_parts(name, type, get, has_rounding)
+        else:
+            yield Parameter(name, type, get)
+
+    names = source.fn.arg_names if hasattr(source, "fn") else list(source.signature)
+    for has_rounding in (False, True):
+        parameters = [
+            parameter
+            for index, name in enumerate(names)
+            for parameter in visit(
+                str(name), source.signature.get(name, "constexpr"), (index,), itemgetter(index), has_rounding
+            )
+        ]
+        if len(parameters) == count:
+            return parameters
+    raise TypeError(f"triton-san cannot match the signature {source.signature} to the kernel's {count} parameters")
+
+
+def as_tensor(argument: Any) -> torch.Tensor | None:
+    """Sees through `triton.reinterpret`. None for any other pointer, whose bounds are then unknown."""
+    argument = argument if isinstance(argument, torch.Tensor) else getattr(argument, "base", None)
+    return argument if isinstance(argument, torch.Tensor) else None
+
+
+def _bits_of_float(element: str) -> Callable[[Any], int]:
+    if element == "f64":
+        return lambda number: struct.unpack("<Q", struct.pack("<d", number))[0]
+    if element == "f32":
+        return lambda number: c_uint32.from_buffer(c_float(number)).value
+    dtype = {"f16": torch.float16, "bf16": torch.bfloat16}[element]
+    return lambda number: int(torch.tensor(float(number), dtype=dtype).view(torch.int16)) & 0xFFFF
+
+
+class Packer:
+    def __init__(self, parameters: list[Parameter], description: Description, follows_unwritten: bool) -> None:
+        self.tensors = [
+            parameter for parameter, element in zip(parameters, description.parameters, strict=True) if element == "ptr"
+        ]
+        self._uses = description.uses if follows_unwritten else [0] * len(description.uses)
+        self._steps = [
+            (
+                parameter.get,
+                None if element == "ptr" else _bits_of_float(element) if element in FLOAT_FORMATS else _bits_of_integer,
+            )
+            for parameter, element in zip(parameters, description.parameters, strict=True)
+        ]
+
+    def pack(self, arguments: Sequence[Any]) -> tuple[list[int], list[int]]:
+        """The words that `Launch::prepare` reads after the grid, and the origins that hold unwritten values."""
+        values: list[int] = []
+        tensors: list[int] = []
+        unwritten = []
+        origin = 0
+        with torch._C.DisableTorchFunction():
+            for get, to_bits in self._steps:
+                argument = get(arguments)
+                if to_bits:
+                    values.append(to_bits(argument))
+                    continue
+                tensor = as_tensor(argument)
+                if tensor is None:
+                    values.append(
+                        argument.data_ptr() if hasattr(argument, "data_ptr") else _bits_of_integer(argument or 0)
+                    )
+                    tensors += (0, _NO_BOUNDS & _ALL_BITS, 0, 0, 0, 1, 0)
+                else:
+                    storage, data = tensor.untyped_storage(), _data_pointer(tensor)
+                    values.append(data if tensor is argument else argument.data_ptr())
+                    begin, state = (
+                        storage.data_ptr(),
+                        storages.find_unwritten(storage) if self._uses[origin] & _READS_OLD_VALUES else None,
+                    )
+                    tensors += (
+                        begin,
+                        begin and storage.nbytes(),
+                        state.pattern & _ALL_BITS if state else 0,
+                        state.window if state else 0,
+                    )
+                    if tensor.is_contiguous():
+                        tensors += (data, tensor.element_size(), 1, tensor.numel(), 1)
+                    else:
+                        tensors += (
+                            data,
+                            tensor.element_size(),
+                            tensor.dim(),
+                            *chain(*zip(tensor.shape, tensor.stride(), strict=True)),
+                        )
+                    if state and self._uses[origin] & (Use.READS | Use.READS_ATOMICALLY):
+                        unwritten.append(origin)
+                origin += 1
+        return values + tensors, unwritten
+
+
+def _bits_of_integer(number: Any) -> int:
+    return int(number) & _ALL_BITS
+
+
+_data_pointer = torch._C.TensorBase.data_ptr  # the program's own calls are watched, and this is not one

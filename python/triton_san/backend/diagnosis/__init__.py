@@ -1,0 +1,52 @@
+"""Turns the runtime's bare facts about a fault into a finding that explains it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from triton_san.backend.callers import user_frame
+from triton_san.backend.diagnosis import memory, races, values
+from triton_san.backend.diagnosis.facts import Fault, Launch
+from triton_san.backend.diagnosis.verdicts import settle_live_reports
+from triton_san.report.finding import Finding
+
+__all__ = ["Launch", "explain", "settle_live_reports"]
+
+# By the runtime's name for the fault.
+_EXPLAINERS: dict[str, Callable[[Launch, Fault], Finding]] = {
+    "out-of-bounds": memory.out_of_bounds,
+    "outside-view": memory.outside_view,
+    "misaligned-access": memory.misaligned,
+    "integer-overflow": values.overflow,
+    "taint": values.taint,
+    "unwritten-update": values.unwritten_update,
+    "assertion": values.assertion,
+    "false-hint": values.false_hint,
+    "false-assumption": values.false_assumption,
+    "data-race": races.race,
+    "same-value-race": races.race,
+    "missing-barrier": races.missing_barrier,
+    "lane-conflict": races.lane_conflict,
+    "deadlock": races.deadlock,
+}
+_VERDICTS = {"out-of-bounds": memory.ask_asan, "data-race": races.ask_tsan, "same-value-race": races.ask_tsan}
+
+
+def explain(launch: Launch, fields: dict[str, Any]) -> tuple[Finding, Callable[[], str | None]]:
+    """The finding, and a way to get the sanitizer runtime's own report of it."""
+    fault = Fault(**fields)
+    finding = _EXPLAINERS[fault.kind](launch, fault)
+    notes, constants = list(finding.notes), ", ".join(f"{name}={value}" for name, value in launch.constants.items())
+    if constants and launch.is_tensor_note(notes[-1] if notes else ""):
+        notes[-1] += f"; {constants}"
+    elif constants:
+        notes.append(constants)
+    finding = replace(
+        finding,
+        count=fault.count,
+        notes=notes,
+        grid=list(launch.grid),
+        constants=launch.constants,
+        launched_at=user_frame(),
+    )
+    return finding, lambda: _VERDICTS[fault.kind](launch, fault) if fault.kind in _VERDICTS else None

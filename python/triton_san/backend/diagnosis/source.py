@@ -1,0 +1,58 @@
+"""Finds the text and the extent of the expression at a place in a kernel."""
+
+import ast
+import linecache
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+from triton_san.report.finding import Frame
+
+Wanted = Callable[[ast.AST], bool]
+
+_OPERATORS = {"+": (ast.Add,), "-": (ast.Sub, ast.USub), "*": (ast.Mult,), "/": (ast.FloorDiv, ast.Mod)}
+
+
+def operation(symbol: str) -> Wanted:
+    return lambda node: isinstance(getattr(node, "op", None), _OPERATORS[symbol])
+
+
+@lru_cache(64)
+def _nodes_by_start(text: str) -> dict[tuple[int, int], list[ast.expr | ast.stmt]]:
+    """Outermost first."""
+    nodes: dict[tuple[int, int], list[ast.expr | ast.stmt]] = {}
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.expr | ast.stmt):
+            nodes.setdefault((node.lineno, node.col_offset), []).append(node)
+    return nodes
+
+
+def _frame(place: Sequence[Any], functions: Sequence[dict[str, Any]], wanted: Wanted | None) -> Frame:
+    name, file, line, column = place
+    candidates = [one for one in functions if (one["name"], one["file"]) == (name, file) and one["line"] <= line]
+    if not candidates:
+        return Frame(name, file, line, column, source=linecache.getline(file, line).rstrip())
+    function = max(candidates, key=lambda one: one["line"])
+    indent, row = function["indent"], line - function["line"] + 1
+    text = function["text"].split("\n")[row - 1].rstrip()
+
+    nodes = _nodes_by_start(function["text"]).get((row, column - 1 - indent), [])
+    # In `tl.load(p).to(t)` both calls start here, and the inner one is the access.
+    calls = [node for node in reversed(nodes) if isinstance(node, ast.Call)]
+    node = next(iter([*filter(wanted or (lambda _: False), reversed(nodes)), *calls, *nodes]), None)
+    end = node.end_col_offset if node and node.end_lineno == row else None
+
+    def to_column(offset: int | None) -> int:  # Python counts bytes
+        return indent + len(text.encode()[:offset].decode(errors="ignore")) + 1
+
+    return Frame(name, file, line, to_column(max(column - 1 - indent, 0)), to_column(end), " " * indent + text)
+
+
+def frames_of(
+    stack: Sequence[Sequence[Any]], functions: Sequence[dict[str, Any]], wanted: Wanted | None = None
+) -> list[Frame]:
+    return [_frame(place, functions, None if depth else wanted) for depth, place in enumerate(stack)]
+
+
+def text_of(frame: Frame) -> str:
+    return frame.source[frame.column - 1 : frame.end_column - 1]

@@ -1,0 +1,104 @@
+"""The stages from Triton's IR to a shared object."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from triton.backends.compiler import Language
+from triton.compiler import compiler
+
+from triton_san import settings
+from triton_san.abi import Checks
+from triton_san.backend import cache, runtime, toolchain
+from triton_san.description import Description
+from triton_san.lowering.target import Target
+from triton_san.report.recorder import recorder
+from triton_san.report.suppressions import matches
+from triton_san.ttir.ir import UnsupportedError
+
+
+def checks_for(kernel: str) -> Checks:
+    chosen = settings.current()
+    included = not chosen.kernel_names or any(matches(pattern, [kernel]) for pattern in chosen.kernel_names)
+    if not included or any(matches(pattern, [kernel]) for pattern in chosen.excluded_kernel_names):
+        return Checks.NONE
+    return {"asan": Checks.ADDRESS, "tsan": Checks.THREAD, None: Checks.NONE}[chosen.tool]
+
+
+def _keeps_variables() -> bool:
+    return settings.current().debug or os.environ.get("LLVM_EXTRACT_DI_LOCAL_VARIABLES", "0").lower() in (
+        "1",
+        "true",
+        "on",
+    )
+
+
+def key() -> str:
+    chosen = settings.current()
+    choices = chosen.tool, chosen.instrument_all, chosen.kernel_names, chosen.excluded_kernel_names
+    return cache.digest(cache.toolchain_key(), runtime.level(), _keeps_variables(), choices)
+
+
+def _target(name: str, debug: bool, unwritten: frozenset[int] = frozenset()) -> Target:
+    checks = checks_for(name)
+    return Target(
+        checks,
+        runtime.level(),
+        has_function=lambda function: runtime.find_function(function) is not None,
+        assertions=debug or checks == Checks.ADDRESS,
+        instrument_all=settings.current().instrument_all and checks != Checks.NONE,
+        variables=_keeps_variables(),
+        unwritten=unwritten,
+    )
+
+
+def _lower(text: str, debug: bool, unwritten: frozenset[int] = frozenset()) -> tuple[str, Description]:
+    from triton_san.lowering.module import lower
+    from triton_san.ttir.normalize import read_kernel
+
+    try:
+        kernel = read_kernel(text)
+        return lower(kernel, _target(kernel.name, debug, unwritten))
+    except UnsupportedError as error:
+        recorder.note_unchecked(str(error))
+        raise
+
+
+def stages(language: Language) -> dict[str, Callable[[Any, dict[str, Any]], Any]]:
+    from triton_san.ttir import frontend
+
+    if language != Language.TRITON:
+        error = UnsupportedError("Gluon kernels, which are written for one GPU's hardware")
+        recorder.note_unchecked(str(error))
+        raise error
+    toolchain.warm_up()
+
+    def to_llvm(module: Any, metadata: dict[str, Any]) -> str:
+        metadata["generic_ttir"] = frontend.print_generic(module)
+        text, description = _lower(metadata["generic_ttir"], metadata["debug"])
+        metadata.update(name=description.name, shared=0, description=asdict(description))
+        return text
+
+    return {
+        "ttir": lambda module, _: frontend.simplify(module),
+        "llir": to_llvm,
+        "so": lambda text, metadata: toolchain.build(text, _target(metadata["name"], metadata["debug"])),
+    }
+
+
+def build_variant(metadata: Any, unwritten: frozenset[int]) -> tuple[bytes, Description]:
+    """The kernel again, following what it loads from the given tensors. Few launches need it."""
+    manager = compiler.get_cache_manager(cache.digest(metadata.hash, sorted(unwritten)))
+    files = manager.get_group("variant.json")
+    if not files:
+        text, description = _lower(metadata.generic_ttir, metadata.debug, unwritten)
+        code = toolchain.build(text, _target(metadata.name, metadata.debug))
+        contents = {"variant.so": code, "variant.json": json.dumps(asdict(description))}
+        manager.put_group("variant.json", {name: manager.put(data, name) for name, data in contents.items()})
+        return code, description
+    return Path(files["variant.so"]).read_bytes(), Description.from_json(
+        json.loads(Path(files["variant.json"]).read_bytes())
+    )

@@ -1,0 +1,127 @@
+"""Turns LLVM IR into a shared object, with triton-san-compile and the system's linker."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from triton_san import settings
+from triton_san.abi import Checks, Level
+from triton_san.installation import InstallationError, llvm, native_file
+from triton_san.lowering.target import Target
+
+_CPUS = {Level.BASELINE: "x86-64", Level.AVX2: "x86-64-v3", Level.AVX512: "x86-64-v4"}
+# The lowering has already vectorised and fused, so little is left to do.
+_OPTIMISE = "function(mem2reg,early-cse,instcombine<no-verify-fixpoint>,simplifycfg,adce)"
+_INSTRUMENT = {
+    Checks.ADDRESS: "triton-san-marks<address>,asan-recover",
+    Checks.THREAD: "triton-san-marks<thread>,function(tsan)",
+}
+
+
+def clean_environment() -> dict[str, str]:
+    """For our own tools, which a preloaded sanitizer would only slow down."""
+    return {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
+
+
+class _Compiler:
+    def __init__(self) -> None:
+        command = [str(native_file("triton-san-compile"))]
+        self.process = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env=clean_environment()
+        )
+
+    def compile(self, header: str, module: bytes) -> bytes:
+        requests, answers = self.process.stdin, self.process.stdout
+        assert requests and answers
+        data = memoryview(f"{header} {len(module)}\n".encode() + module)
+        try:
+            while data:
+                data = data[requests.write(data) :]
+            status, size = answers.readline().split()
+        except (BrokenPipeError, ValueError):
+            major = llvm().major
+            raise InstallationError(
+                f"triton-san-compile ended with status {self.process.wait()}. If it could not load LLVM: "
+                f"on Debian or Ubuntu, apt-get install llvm-{major}"
+            ) from None
+        answer = b""
+        while len(answer) < int(size) and (part := answers.read(int(size) - len(answer))):
+            answer += part
+        if status != b"ok" or len(answer) < int(size):
+            raise RuntimeError(
+                f"LLVM rejected a kernel, which is a fault in triton-san:\n{answer.decode(errors='replace')}"
+            )
+        return answer
+
+    def close(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+
+
+_idle: list[_Compiler] = []  # one for each thread that has compiled at the same time as another
+_inherited: list[_Compiler] = []
+
+
+def _leave_to_parent() -> None:
+    _inherited.extend(_idle)
+    _idle.clear()
+
+
+os.register_at_fork(after_in_child=_leave_to_parent)
+
+
+def warm_up() -> None:
+    """Starts a compiler, which then loads LLVM while Triton's front end runs."""
+    if not _idle:
+        _idle.append(_Compiler())
+
+
+def _compile(module: str, target: Target) -> bytes:
+    passes = ["verify" if target.variables else _OPTIMISE]
+    if target.instrument_all and target.checks in _INSTRUMENT:
+        passes.append(_INSTRUMENT[target.checks])
+    try:
+        compiler = _idle.pop()
+    except IndexError:
+        compiler = _Compiler()
+    try:
+        code = compiler.compile(
+            f"{_CPUS[target.level]} {0 if target.variables else 1} {','.join(passes)}", module.encode()
+        )
+    except BaseException:
+        compiler.close()  # it may be in the middle of an answer
+        raise
+    _idle.append(compiler)
+    return code
+
+
+def _linker() -> str:
+    found = shutil.which("ld", path=os.pathsep.join([*os.get_exec_path(), os.defpath, str(llvm().prefix / "bin")]))
+    if not found:
+        raise InstallationError("the linker `ld` is missing: on Debian or Ubuntu, apt-get install binutils")
+    return found
+
+
+def build(module: str, target: Target) -> bytes:
+    code = _compile(module, target)
+    with tempfile.TemporaryDirectory(prefix="triton-san-", dir=settings.current().run_directory or None) as folder:
+        source, result = Path(folder, "kernel.o"), Path(folder, "kernel.so")
+        source.write_bytes(code)
+        command = [
+            _linker(),
+            "-shared",
+            "--eh-frame-hdr",
+            "-z",
+            "noexecstack",
+            "-z",
+            "noseparate-code",
+            "-o",
+            str(result),
+            str(source),
+        ]
+        linked = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=clean_environment())
+        if linked.returncode:
+            raise RuntimeError(f"linking a kernel failed:\n{linked.stderr.decode(errors='replace')}")
+        return result.read_bytes()

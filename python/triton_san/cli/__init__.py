@@ -1,0 +1,1 @@
+"""The triton-san command. Nothing here imports torch or Triton."""

@@ -1,0 +1,95 @@
+"""Runs the user's command, and gathers what its processes found."""
+
+import argparse
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import fields, replace
+from pathlib import Path
+
+from triton_san.cli.environment import child_environment, runtime_log
+from triton_san.report import journal
+from triton_san.report.finding import Finding, Report, merge_findings
+from triton_san.report.suppressions import is_suppressed
+from triton_san.settings import Settings
+
+_NOT_RUNNABLE, _NOT_FOUND = 126, 127
+_HALT_POLL_SECONDS = 0.1
+_TALLY = re.compile(r"ThreadSanitizer: reported \d+ warnings\n")
+_SUMMARY = re.compile(r"^SUMMARY: (.*)\n?", re.MULTILINE)
+
+
+def _wait(child: subprocess.Popen[bytes], halt_file: Path | None) -> int:
+    def forward(number: int, _: object) -> None:
+        # A terminal sends Ctrl-C to the command too, and a second one would cut its clean-up short.
+        if number != signal.SIGINT or not _owns_terminal():
+            child.send_signal(number)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, forward)
+    while halt_file and child.poll() is None:
+        if halt_file.exists():
+            child.terminate()
+        time.sleep(_HALT_POLL_SECONDS)
+    status = child.wait()
+    return 128 - status if status < 0 else status
+
+
+def _owns_terminal() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
+
+
+def _runtime_findings(directory: Path) -> list[Finding]:
+    """What the sanitizer runtime printed that no kernel's finding accounts for."""
+    findings = []
+    for path in sorted(directory.glob("runtime.*")):
+        *parts, rest = _SUMMARY.split(path.read_bytes().replace(b"\0", b"").decode(errors="replace"))
+        for text, summary in zip(parts[::2], parts[1::2], strict=True):
+            findings.append(Finding("sanitizer-report", "", summary, [], runtime_report=f"{text}SUMMARY: {summary}"))
+        if not parts:
+            sys.stderr.write(_TALLY.sub("", rest))
+    return merge_findings(findings)
+
+
+def run(options: argparse.Namespace) -> tuple[int, Report]:
+    """The command's own exit status, or 0 if --halt ended it, and the report."""
+    command = [
+        sys.executable if options.command[0] in ("python", "python3") else options.command[0],
+        *options.command[1:],
+    ]
+    with tempfile.TemporaryDirectory(prefix="triton-san-", ignore_cleanup_errors=True) as name:
+        directory, halt_file = Path(name), Path(name, journal.HALT_FILE)
+        chosen = {
+            field.name: getattr(options, field.name) for field in fields(Settings) if hasattr(options, field.name)
+        }
+        settings = Settings(**chosen, run_directory=name, runtime_log=runtime_log(options.tool, directory))
+        try:
+            child = subprocess.Popen(command, env=child_environment(settings), close_fds=False)
+        except OSError as error:
+            missing = isinstance(error, FileNotFoundError)
+            advice = (
+                f"; for a script, use `triton-san {options.tool} python {command[0]}`"
+                if command[0].endswith(".py")
+                else ""
+            )
+            print(
+                f"triton-san: {command[0]}: {'command not found' if missing else error.strerror}{advice}",
+                file=sys.stderr,
+            )
+            return _NOT_FOUND if missing else _NOT_RUNNABLE, Report(options.tool)
+        status = _wait(child, halt_file if options.halt else None)
+
+        report, others = journal.gather(directory, options.tool), _runtime_findings(directory)
+        kept = [finding for finding in others if not is_suppressed(finding, settings.suppressions)]
+        report = replace(
+            report, findings=report.findings + kept, suppressed=report.suppressed + len(others) - len(kept)
+        )
+        return 0 if halt_file.exists() else status, report

@@ -1,0 +1,70 @@
+"""The entry point: parses the command line, runs, writes the reports, and chooses the exit status."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from triton_san.cli import command
+from triton_san.cli.options import USAGE_STATUS, build_parser
+from triton_san.installation import InstallationError
+from triton_san.report import json_format, sarif, text
+from triton_san.report.finding import Report, merge_reports
+
+_TSAN_STATUS = 66
+
+
+def _write_reports(report: Report, options: argparse.Namespace) -> None:
+    """The text goes first, so that a full disk can't lose the findings."""
+    style = text.Style(text.wants_colour(sys.stderr) and not options.log_file, options.raw)
+    shown = text.render(report, style)
+    try:
+        if options.log_file:
+            options.log_file.write_text(shown, encoding="utf-8", errors="backslashreplace")
+            shown = text.summary(report) + "\n"
+    finally:
+        sys.stderr.write(shown)
+    for path, render in ((options.json, json_format.render), (options.sarif, sarif.render)):
+        if path:
+            path.write_text(render(report), encoding="utf-8")
+
+
+def _failure_status(report: Report, options: argparse.Namespace) -> int:
+    if not (report.errors or (options.strict and (report.warnings or report.unchecked or not report.launches))):
+        return 0
+    if options.error_exitcode is not None:
+        return options.error_exitcode
+    return _TSAN_STATUS if report.tool == "tsan" else 1
+
+
+def _read_report(path: Path) -> Report:
+    try:
+        return json_format.parse(path.read_bytes())
+    except ValueError as error:
+        raise OSError(f"cannot read {path}: {error}") from None
+
+
+def _run(options: argparse.Namespace) -> int:
+    merged = merge_reports(list(map(_read_report, options.reports))) if options.tool == "merge" else None
+    for path in filter(None, (options.json, options.sarif, options.log_file)):
+        try:
+            path.open("w").close()
+        except OSError as error:
+            raise OSError(f"cannot write the report {path}: {error.strerror}") from None
+    status, report = (0, merged) if merged else command.run(options)
+    _write_reports(report, options)
+    return status or _failure_status(report, options)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = build_parser()
+    options = parser.parse_args(arguments)
+    if hasattr(options, "command"):
+        options.command = options.command[options.command[:1] == ["--"] :]
+        if not options.command:
+            parser.error(f"{options.tool} needs a command to run")
+    try:
+        return _run(options)
+    except (InstallationError, OSError) as error:
+        print(f"triton-san: {error}", file=sys.stderr)
+        return USAGE_STATUS

@@ -1,0 +1,135 @@
+"""Every option, declared once with its help."""
+
+import argparse
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn, TypeVar
+
+from triton_san import __version__
+from triton_san.report import suppressions
+from triton_san.report.kinds import parse_kind
+
+T = TypeVar("T")
+
+TOOLS = {
+    "asan": "find memory faults, under AddressSanitizer",
+    "tsan": "find races and deadlocks, under ThreadSanitizer",
+}
+USAGE_STATUS = 2
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(
+            USAGE_STATUS,
+            f"triton-san: {message}\nFor example: triton-san asan python prog.py. See `{self.prog} --help`.\n",
+        )
+
+
+def _checked(convert: Callable[[str], T]) -> Callable[[str], T]:
+    def convert_or_explain(text: str) -> T:
+        try:
+            return convert(text)
+        except (OSError, ValueError) as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
+
+    return convert_or_explain
+
+
+def _between(lowest: int, highest: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not text.isdecimal() or not lowest <= int(text) <= highest:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {lowest} to {highest}, not {text!r}")
+        return int(text)
+
+    return convert
+
+
+def _architecture(text: str) -> int:
+    if not (found := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)[af]?", text.lower())):
+        raise argparse.ArgumentTypeError(f"expected an NVIDIA architecture such as sm_80, not {text!r}")
+    return int(found[1] + found[2])
+
+
+def add_report_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reports").add_argument
+    add("--json", type=Path, metavar="FILE", help="also write the report as JSON")
+    add("--sarif", type=Path, metavar="FILE", help="also write the report as SARIF 2.1.0")
+    add(
+        "--log-file", type=Path, metavar="FILE", help="write the text to FILE, and only its last line to standard error"
+    )
+    add("--raw", action="store_true", help="show the sanitizer runtime's whole report of each finding")
+    add("--strict", action="store_true", help="fail on warnings too, and if no kernel ran or something went unchecked")
+    add(
+        "--error-exitcode", type=_between(0, 255), metavar="N", help="the status for findings (1 for asan, 66 for tsan)"
+    )
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("what is checked").add_argument
+    kinds = _checked(lambda text: [[parse_kind(kind), suppressions.ANY] for kind in text.split(",")])
+    add(
+        "--disable",
+        dest="suppressions",
+        action="extend",
+        type=kinds,
+        default=[],
+        metavar="KIND",
+        help="don't report this kind",
+    )
+    add(
+        "--suppressions",
+        action="extend",
+        type=_checked(lambda text: suppressions.read(Path(text))),
+        metavar="FILE",
+        help="don't report what the kind:pattern lines of FILE match",
+    )
+    add(
+        "--kernel-name",
+        dest="kernel_names",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="check only these kernels; * matches anything",
+    )
+    add(
+        "--kernel-name-exclude",
+        dest="excluded_kernel_names",
+        action="append",
+        default=[],
+        metavar="PATTERN",
+        help="don't check these kernels",
+    )
+    add("--autotune", choices=("all", "first"), default="all", help="which autotune configs to check (all)")
+    add("--halt", action="store_true", help="end the command at the first error")
+
+    add = parser.add_argument_group("how kernels run").add_argument
+    add("--threads", type=_between(1, 1024), metavar="N", help="worker threads (one for each core)")
+    add("--seed", type=_between(0, 2**63 - 1), metavar="N", help="run the programs in another order, repeatably")
+    add("--arch", type=_architecture, default=90, metavar="SM", help="the GPU to stand in for (sm_90)")
+    add("--no-cuda", dest="cuda", action="store_false", help="don't stand in for a CUDA device")
+    add("--instrument-all", action="store_true", help="have LLVM's own pass instrument every access; slow")
+    add("--debug", action="store_true", help="compile kernels for gdb, with their variables")
+    parser.add_argument(
+        "command", nargs=argparse.REMAINDER, metavar="COMMAND [ARG ...]", help="passed through untouched"
+    )
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="triton-san",
+        description="Runs a program's Triton kernels on the CPU, and reports their faults.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"triton-san {__version__}")
+    commands = parser.add_subparsers(dest="tool", required=True)
+    for tool, purpose in TOOLS.items():
+        usage = f"triton-san {tool} [options] COMMAND [ARG ...]"
+        run = commands.add_parser(tool, help=purpose, description=purpose, usage=usage, allow_abbrev=False)
+        add_report_options(run)
+        _add_run_options(run)
+    merge = commands.add_parser("merge", help="join the JSON reports of several runs", allow_abbrev=False)
+    merge.add_argument("reports", nargs="+", type=Path, metavar="REPORT.json")
+    add_report_options(merge)
+    return parser

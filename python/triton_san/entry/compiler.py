@@ -1,0 +1,3 @@
+from triton_san.backend.compiler import CPUBackend
+
+__all__ = ["CPUBackend"]

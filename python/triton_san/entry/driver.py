@@ -1,0 +1,3 @@
+from triton_san.backend.driver import CPUDriver
+
+__all__ = ["CPUDriver"]

@@ -1,0 +1,30 @@
+"""Prepares a process under the triton-san command. One that never imports torch or Triton pays almost nothing."""
+
+from functools import cache
+
+from triton_san import settings
+from triton_san.host.imports import after_import
+
+
+def _adapt_torch() -> None:
+    if settings.current().tool == "asan":
+        from triton_san.host import allocations
+
+        allocations.install()
+
+
+def _adapt_triton() -> None:
+    import triton
+
+    from triton_san.backend.driver import CPUDriver
+
+    for name, backend in list(triton.backends.backends.items()):
+        if backend.driver is not CPUDriver:
+            del triton.backends.backends[name]
+
+
+@cache
+def activate() -> None:
+    after_import("torch", _adapt_torch)
+    # Triton imports this module near its end. Waiting for it works even while Triton is being imported.
+    after_import("triton.testing", _adapt_triton)

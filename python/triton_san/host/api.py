@@ -1,0 +1,34 @@
+"""The Python API."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from triton_san import settings
+from triton_san.report.finding import Finding, merge_findings
+from triton_san.report.recorder import recorder
+
+
+def active_tool() -> str | None:
+    """ "asan" or "tsan" in a process under the triton-san command, and otherwise None."""
+    return settings.current().tool
+
+
+@contextmanager
+def capture(*, suppress: bool = False) -> Iterator[list[Finding]]:
+    """Yields a list that gains the findings of each launch inside the block, on any thread.
+
+    With `suppress`, they are yours to judge: the run's report only counts them as suppressed.
+    """
+    if not active_tool():
+        raise RuntimeError("triton_san.capture() needs a process that `triton-san asan` or `triton-san tsan` started")
+    found: list[Finding] = []
+
+    def observe(finding: Finding) -> bool:
+        found[:] = merge_findings([*found, finding])
+        return suppress
+
+    recorder.observers.append(observe)
+    try:
+        yield found
+    finally:
+        recorder.observers.remove(observe)

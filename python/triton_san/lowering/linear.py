@@ -1,0 +1,98 @@
+"""Takes an integer or pointer tile apart into a sum of scaled smaller tiles, in 64-bit arithmetic.
+
+The sum equals the tile wherever no narrow arithmetic wrapped, which `tracing` checks.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from triton_san.analysis.wraps import carried_operands
+from triton_san.lowering import llvm
+from triton_san.lowering.function import Function
+from triton_san.ttir.ir import Value, constant_of
+from triton_san.ttir.views import View, compose, identity
+
+Number = int | ir.Value  # an i64, known when compiling or when running
+
+
+def as_value(number: Number) -> ir.Value:
+    return llvm.i64(number) if isinstance(number, int) else number
+
+
+def is_exactly(number: Number, known: int) -> bool:
+    return isinstance(number, int) and number == known
+
+
+def add(builder: llvm.Builder, a: Number, b: Number) -> Number:
+    if isinstance(a, int) and isinstance(b, int):
+        return a + b
+    return b if is_exactly(a, 0) else a if is_exactly(b, 0) else builder.add(as_value(a), as_value(b))
+
+
+def multiply(builder: llvm.Builder, a: Number, b: Number) -> Number:
+    if isinstance(a, int) and isinstance(b, int):
+        return a * b
+    if is_exactly(a, 0) or is_exactly(b, 0):
+        return 0
+    return b if is_exactly(a, 1) else a if is_exactly(b, 1) else builder.mul(as_value(a), as_value(b))
+
+
+@dataclass(frozen=True)
+class Term:
+    scale: Number
+    tile: Value | None  # None stands for the lane's number
+    view: View
+
+
+@dataclass(frozen=True)
+class Sum:
+    constant: Number
+    terms: tuple[Term, ...] = ()
+
+    def seen_through(self, view: View) -> Sum:
+        return Sum(self.constant, tuple(Term(term.scale, term.tile, compose(term.view, view)) for term in self.terms))
+
+    def times(self, builder: llvm.Builder, factor: Number) -> Sum:
+        terms = (Term(multiply(builder, term.scale, factor), term.tile, term.view) for term in self.terms)
+        return Sum(multiply(builder, self.constant, factor), tuple(terms))
+
+    def plus(self, builder: llvm.Builder, other: Sum) -> Sum:
+        scales = {(term.tile, term.view): term.scale for term in self.terms}
+        for term in other.terms:
+            scales[term.tile, term.view] = add(builder, scales.get((term.tile, term.view), 0), term.scale)
+        return Sum(
+            add(builder, self.constant, other.constant), tuple(Term(scale, *key) for key, scale in scales.items())
+        )
+
+
+def as_sum(function: Function, value: Value) -> Sum:
+    if (Sum, value) not in function.facts:
+        function.facts[Sum, value] = _take_apart(function, value)
+    return function.facts[Sum, value]  # type: ignore[no-any-return]
+
+
+def _take_apart(function: Function, value: Value) -> Sum:
+    builder, op = function.builder, value.op
+    if (known := constant_of(value)) is not None and value.type.bits > 1:
+        return Sum(known)
+    if (scalar := function.uniform(value)) is not None:
+        return Sum(builder.sext(scalar, llvm.I64))
+    whole = Sum(0, (Term(1, value, identity(value.type.lanes)),))
+    if op and op.name == "tt.make_range":
+        return Sum(op.attributes["start"], (Term(1, None, identity(value.type.lanes)),))
+    if not op or not carried_operands(op):
+        return whole
+    if op.name == "san.view":
+        return as_sum(function, op.operands[0]).seen_through(op.attributes["bits"])
+    if op.name in ("arith.extsi", "tt.bitcast"):
+        return as_sum(function, op.operands[0])
+    if op.name in ("arith.addi", "arith.subi", "tt.addptr"):
+        left, right = (as_sum(function, operand) for operand in op.operands)
+        return left.plus(builder, right.times(builder, -1 if op.name == "arith.subi" else value.type.step))
+    if op.name == "arith.muli":
+        left, right = sorted((as_sum(function, operand) for operand in op.operands), key=lambda side: len(side.terms))
+        return whole if left.terms else right.times(builder, left.constant)
+    return whole

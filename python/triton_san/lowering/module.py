@@ -1,0 +1,60 @@
+"""Lowers a whole kernel."""
+
+from dataclasses import asdict
+from functools import partial
+from importlib import import_module
+
+from llvmlite import ir
+
+from triton_san.abi import EXPORTS_SYMBOL
+from triton_san.analysis import analyse
+from triton_san.description import Description, TaintSource
+from triton_san.lowering import llvm
+from triton_san.lowering.accessors import add_accessors
+from triton_san.lowering.control import lower_region
+from triton_san.lowering.function import Function
+from triton_san.lowering.llvm import Buffer
+from triton_san.lowering.registry import EXPANSIONS
+from triton_san.lowering.target import Target
+from triton_san.ttir.ir import Kernel
+from triton_san.ttir.rewrite import rewrite
+
+for _family in ("integers", "floats", "functions", "memory", "reductions", "dot", "tiles", "claims"):
+    import_module(f"{__package__}.{_family}")  # registers its rules
+
+
+def lower(kernel: Kernel, target: Target) -> tuple[str, Description]:
+    """Returns LLVM IR and its description. The kernel is changed on the way."""
+    analysis = analyse(kernel, target.checks, target.unwritten)
+    rewrite(kernel.body, {name: partial(rule, target=target) for name, rule in EXPANSIONS.items()})
+
+    module = ir.Module(context=ir.Context())
+    function = Function(module, kernel, analysis.wraps, target)
+    for index, parameter in enumerate(kernel.parameters):
+        function.define(parameter, Buffer(function.builder.offset(function.arguments, llvm.I64, index)))
+    lower_region(function, kernel.body, lambda _: function.builder.ret_void())
+    sources = [
+        TaintSource(source.cause, function.add_site(source.stack), sorted(source.origins))
+        for source in analysis.sources
+    ]
+    accessors = add_accessors(function) if target.instrument_all else {}
+
+    entries = [function.llvm, *accessors.values()]
+    exports = ir.GlobalVariable(module, ir.ArrayType(llvm.POINTER, len(entries)), EXPORTS_SYMBOL)
+    exports.initializer = llvm.Literal(
+        exports.value_type, f"[{', '.join(f'ptr {entry.get_reference()}' for entry in entries)}]"
+    )
+    description = Description(
+        name=kernel.name,
+        parameters=[parameter.type.element for parameter in kernel.parameters],
+        uses=list(map(int, analysis.uses)),
+        sites=function.sites,
+        sources=sources,
+        traces=function.traces,
+        imports=list(function.imports),
+        accessors=list(accessors),
+        arena_bytes=function.finish(),
+        cost=function.cost * target.vector_lanes,
+        functions=list(map(asdict, kernel.functions)),
+    )
+    return str(module), description

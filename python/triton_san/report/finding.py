@@ -1,0 +1,121 @@
+"""A finding, and a run's report of them. The fields are those of the JSON format."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, TypeVar
+
+from triton_san.report.kinds import ERROR, KINDS
+
+T = TypeVar("T")
+
+
+def _from_fields(cls: type[T], values: dict[str, Any]) -> T:
+    """Passes over fields that a later release may have added."""
+    return cls(**{one.name: values[one.name] for one in fields(cls) if one.name in values})  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Frame:
+    function: str
+    file: str
+    line: int
+    column: int = 0  # from 1; 0 if unknown
+    end_column: int = 0  # just past the expression, if that is known
+    source: str = ""  # the whole line
+
+
+@dataclass(frozen=True)
+class Site:
+    access: str | None  # "read", "write", or None if the site is no access
+    argument: str | None
+    program: list[int]
+    stack: list[Frame]  # innermost first
+    lanes: list[list[int]] = field(default_factory=list)  # the first and last of each run, in row-major order
+    label: str = ""
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    kernel: str
+    message: str
+    sites: list[Site]
+    count: int = 1
+    notes: list[str] = field(default_factory=list)
+    lane_map: list[str] = field(default_factory=list)
+    help: str | None = None
+    grid: list[int] = field(default_factory=list)
+    constants: dict[str, str] = field(default_factory=dict)
+    config: str | None = None  # the autotune config being tried
+    launched_at: Frame | None = None
+    tests: list[str] = field(default_factory=list)
+    runtime_report: str | None = None  # what ASan or TSan printed
+
+    @property
+    def severity(self) -> str:
+        return KINDS[self.kind].severity
+
+    @property
+    def runtime_summary(self) -> str | None:
+        return next((line for line in (self.runtime_report or "").splitlines() if line.startswith("SUMMARY: ")), None)
+
+    @property
+    def identity(self) -> Hashable:
+        """Findings with one identity are reported as one."""
+        sites = self.sites if KINDS[self.kind].two_sided else self.sites[:1]
+        places = frozenset((site.argument, *((f.file, f.line, f.column) for f in site.stack)) for site in sites)
+        return self.kind, self.kernel, places or self.message
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "severity": self.severity, **asdict(self)}
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Finding:
+        sites = [
+            _from_fields(Site, site | {"stack": [_from_fields(Frame, frame) for frame in site["stack"]]})
+            for site in values["sites"]
+        ]
+        launched_at = values.get("launched_at") and _from_fields(Frame, values["launched_at"])
+        return _from_fields(cls, values | {"sites": sites, "launched_at": launched_at})
+
+
+def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
+    """Keeps the first of each identity, with the counts and tests of all."""
+    merged: dict[Hashable, Finding] = {}
+    for finding in findings:
+        if first := merged.get(finding.identity):
+            tests = list(dict.fromkeys(first.tests + finding.tests))
+            finding = replace(first, count=first.count + finding.count, tests=tests)
+        merged[finding.identity] = finding
+    return list(merged.values())
+
+
+@dataclass(frozen=True)
+class Report:
+    tool: str
+    launches: int = 0
+    kernels: list[str] = field(default_factory=list)  # those that were launched and checked
+    findings: list[Finding] = field(default_factory=list)
+    suppressed: int = 0
+    unchecked: list[str] = field(default_factory=list)  # why something could not be checked
+
+    @property
+    def errors(self) -> int:
+        return sum(finding.severity == ERROR for finding in self.findings)
+
+    @property
+    def warnings(self) -> int:
+        return len(self.findings) - self.errors
+
+
+def merge_reports(reports: Sequence[Report]) -> Report:
+    return Report(
+        "+".join(sorted({tool for report in reports for tool in report.tool.split("+")})),
+        sum(report.launches for report in reports),
+        sorted({kernel for report in reports for kernel in report.kernels}),
+        merge_findings(finding for report in reports for finding in report.findings),
+        sum(report.suppressed for report in reports),
+        list(dict.fromkeys(reason for report in reports for reason in report.unchecked)),
+    )

@@ -1,0 +1,65 @@
+"""A process's findings on disk, written as they happen, so that no way of ending loses one.
+
+`NAME.jsonl` has a line for each new fact. `NAME.counts` has the number of launches and then each
+finding's count, eight bytes apiece, which are overwritten in place.
+"""
+
+import json
+import os
+import struct
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from triton_san.report.finding import Finding, Report, merge_findings
+
+HALT_FILE = "halt"  # its presence asks the command line to end the command
+
+_COUNT = struct.Struct("<q")
+_LAUNCHES = 0
+
+
+class Journal:
+    def __init__(self, directory: str) -> None:
+        stem = os.path.join(directory, f"{time.time_ns()}-{os.getpid()}")
+        self._lines = os.open(f"{stem}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        self._counts = os.open(f"{stem}.counts", os.O_WRONLY | os.O_CREAT, 0o600)
+
+    def add(self, **fact: Any) -> None:
+        data = (json.dumps(fact) + "\n").encode()
+        while data:
+            data = data[os.write(self._lines, data) :]
+
+    def set_count(self, slot: int, count: int) -> None:
+        os.pwrite(self._counts, _COUNT.pack(count), slot * _COUNT.size)
+
+    def set_launches(self, count: int) -> None:
+        self.set_count(_LAUNCHES, count)
+
+
+def gather(directory: Path, tool: str) -> Report:
+    launches, kernels, unchecked = 0, set(), {}
+    kept: list[Finding] = []
+    suppressed = set()
+    for path in sorted(directory.glob("*.jsonl")):
+        counted = path.with_suffix(".counts")
+        counts = dict(
+            enumerate(count for (count,) in _COUNT.iter_unpack(counted.read_bytes() if counted.exists() else b""))
+        )
+        launches += counts.get(_LAUNCHES, 0)
+        slots: dict[int, tuple[Finding, bool]] = {}
+        for line in path.read_bytes().split(b"\n")[:-1]:  # a process may have been killed in mid-line
+            fact = json.loads(line)
+            if "kernel" in fact:
+                kernels.add(fact["kernel"])
+            elif "unchecked" in fact:
+                unchecked[fact["unchecked"]] = None
+            else:
+                slots[fact["slot"]] = Finding.from_json(fact["finding"]), fact["suppressed"]
+        for slot, (finding, is_suppressed) in slots.items():
+            if is_suppressed:
+                suppressed.add(finding.identity)
+            else:
+                kept.append(replace(finding, count=counts.get(slot) or finding.count))
+    return Report(tool, launches, sorted(kernels), merge_findings(kept), len(suppressed), list(unchecked))

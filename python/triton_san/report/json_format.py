@@ -1,0 +1,34 @@
+"""The JSON report. Fields may be added to format 1; none may go or change its meaning."""
+
+import json
+
+from triton_san import __version__
+from triton_san.report.finding import Finding, Report
+
+FORMAT = 1
+
+
+def render(report: Report) -> str:
+    document = {
+        "format": FORMAT,
+        "version": __version__,
+        "tool": report.tool,
+        "launches": report.launches,
+        "kernels": report.kernels,
+        "suppressed": report.suppressed,
+        "unchecked": report.unchecked,
+        "findings": [finding.to_json() for finding in report.findings],
+    }
+    return json.dumps(document, indent=1) + "\n"
+
+
+def parse(data: bytes) -> Report:
+    try:
+        document = json.loads(data)
+        if document["format"] > FORMAT:
+            raise ValueError(f"it has format {document['format']}, and this triton-san reads up to {FORMAT}")
+        findings = [Finding.from_json(finding) for finding in document["findings"]]
+        optional = {name: document[name] for name in ("kernels", "suppressed", "unchecked") if name in document}
+        return Report(document["tool"], document["launches"], findings=findings, **optional)
+    except (KeyError, TypeError, json.JSONDecodeError) as error:
+        raise ValueError(f"it is not a triton-san report ({error!r})") from error

@@ -1,0 +1,118 @@
+"""Takes the findings of this process, and decides what becomes of each."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from triton_san import settings
+from triton_san.report import text
+from triton_san.report.finding import Finding
+from triton_san.report.journal import HALT_FILE, Journal
+from triton_san.report.kinds import ERROR
+from triton_san.report.suppressions import is_suppressed
+
+# Sees each finding that is not suppressed, with its count in that launch. Returning True suppresses it.
+Observer = Callable[[Finding], bool | None]
+
+autotune_config: ContextVar[str | None] = ContextVar("autotune_config", default=None)
+
+
+@dataclass
+class _Entry:
+    slot: int
+    finding: Finding
+    count: int
+    launch: int  # that the finding shows
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.observers: list[Observer] = []  # the last is asked first
+        self.test: str | None = None
+        self._start_afresh()
+        os.register_at_fork(after_in_child=self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.RLock()
+        self._opened: Journal | None = None
+        self._launches = 0
+        self._kernels: set[str] = set()
+        self._entries: dict[Hashable, _Entry] = {}
+        self._runtime_reports: dict[Hashable, str | None] = {}
+
+    @property
+    def _journal(self) -> Journal:
+        self._opened = self._opened or Journal(settings.current().run_directory)
+        return self._opened
+
+    def count_launch(self, kernel: str) -> None:
+        """`kernel` is a name and a place, which together tell kernels apart."""
+        with self._lock:
+            self._launches += 1
+            self._journal.set_launches(self._launches)
+            if kernel not in self._kernels:
+                self._kernels.add(kernel)
+                self._journal.add(kernel=kernel)
+
+    def note_unchecked(self, reason: str) -> None:
+        """Keeps a run from looking clean, even if the program catches the error that goes with this."""
+        if settings.current().tool:
+            with self._lock:
+                self._journal.add(unchecked=reason)
+
+    def submit(self, finding: Finding, ask_runtime: Callable[[], str | None] = lambda: None) -> bool:
+        """Returns whether the run must halt. `ask_runtime` is slow, and so is called once for a finding."""
+        chosen = settings.current()
+        with self._lock:
+            finding = replace(finding, config=autotune_config.get(), tests=[self.test] if self.test else [])
+            suppressed = is_suppressed(finding, chosen.suppressions)
+            if not suppressed:
+                is_new = finding.identity not in self._runtime_reports
+                if is_new:
+                    self._runtime_reports[finding.identity] = ask_runtime()
+                finding = replace(finding, runtime_report=self._runtime_reports[finding.identity])
+                suppressed = any(observer(finding) for observer in reversed(self.observers))
+                if is_new and not suppressed and not chosen.tool:
+                    sys.stderr.write(text.render_finding(finding))
+            if chosen.tool:
+                self._write(finding, suppressed)
+        return chosen.halt and not suppressed and (finding.severity == ERROR or chosen.strict)
+
+    def _write(self, finding: Finding, suppressed: bool) -> None:
+        key = finding.identity, suppressed, self.test
+        is_new = key not in self._entries
+        entry = self._entries.setdefault(key, _Entry(len(self._entries) + 1, finding, 0, self._launches))
+        entry.count += finding.count
+        # A long launch reports as it goes, and may find the fault in a lower program later.
+        is_better = entry.launch == self._launches and _rank(finding) < _rank(entry.finding)
+        try:
+            if is_new or is_better:
+                entry.finding = finding
+                self._journal.add(slot=entry.slot, suppressed=suppressed, finding=finding.to_json())
+            self._journal.set_count(entry.slot, entry.count)
+        except OSError:
+            sys.stderr.write(text.render_finding(finding))
+            raise
+
+    @staticmethod
+    def halt() -> None:
+        """Ends this process now, and has the command line end the others."""
+        Path(settings.current().run_directory, HALT_FILE).touch()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError, ValueError, AttributeError):
+                stream.flush()
+        os._exit(1)
+
+
+def _rank(finding: Finding) -> list[int]:
+    return finding.sites[0].program[::-1] if finding.sites else []
+
+
+recorder = Recorder()

@@ -1,0 +1,107 @@
+"""The report as people read it."""
+
+import os
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TextIO
+
+from triton_san.report.finding import Finding, Frame, Report, Site
+from triton_san.report.kinds import ERROR
+
+_RED, _YELLOW, _BLUE, _BOLD = "1;31", "1;33", "1;34", "1"
+_TESTS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class Style:
+    colour: bool = False
+    raw: bool = False  # show the sanitizer runtime's whole report
+
+    def paint(self, code: str, text: str) -> str:
+        return f"\x1b[{code}m{text}\x1b[0m" if self.colour else text
+
+
+def wants_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 'ss')) else 's'}"
+
+
+def place(frame: Frame) -> str:
+    path = Path(frame.file)
+    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else frame.file
+    return f"{shown}:{frame.line}{f':{frame.column}' if frame.column else ''} in {frame.function}"
+
+
+def explanation(finding: Finding) -> list[str]:
+    lines = list(finding.notes)
+    if finding.config:
+        lines.append(f"with the autotune config {finding.config}")
+    if finding.launched_at:
+        lines.append(f"launched at {place(finding.launched_at)}")
+    if finding.tests:
+        more = len(finding.tests) - _TESTS_NAMED
+        lines.append(f"in {', '.join(finding.tests[:_TESTS_NAMED])}{f' and {more} more' if more > 0 else ''}")
+    if finding.count > 1:
+        lines.append(f"happened {finding.count} times")
+    return lines + [f"help: {finding.help}"] * bool(finding.help)
+
+
+def _width(text: str) -> int:
+    return sum(
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text.expandtabs(4)
+    )
+
+
+def _excerpt(site: Site, margin: str, accent: str, style: Style) -> list[str]:
+    frame, bar = site.stack[0], style.paint(_BLUE, "|")
+    lines = [f"{margin}{style.paint(_BLUE, '-->')} {place(frame)}"]
+    if frame.source:
+        start = _width(frame.source[: max(frame.column - 1, 0)])
+        carets = "^" * max(_width(frame.source[: max(frame.end_column - 1, 0)]) - start, 1)
+        lines += [
+            f"{margin} {bar}",
+            f"{style.paint(_BLUE, str(frame.line).rjust(len(margin)))} {bar} {frame.source.expandtabs(4)}",
+            f"{margin} {bar} {' ' * start}{style.paint(accent, f'{carets} {site.label}'.rstrip())}",
+        ]
+    elif site.label:
+        lines.append(f"{margin} = {site.label}")
+    return lines + [f"{margin} = called from {place(caller)}" for caller in site.stack[1:]]
+
+
+def render_finding(finding: Finding, style: Style | None = None) -> str:
+    style = style or Style()
+    accent = _RED if finding.severity == ERROR else _YELLOW
+    sites = [site for site in finding.sites if site.stack]
+    margin = " " * max([2, *(len(str(site.stack[0].line)) for site in sites)])
+    lines = [style.paint(accent, f"{finding.severity}[{finding.kind}]") + style.paint(_BOLD, f": {finding.message}")]
+    for index, site in enumerate(sites):
+        lines += _excerpt(site, margin, _BLUE if index else accent, style)
+    notes = [f"{margin} = {note}" for note in explanation(finding)]
+    lines += [*notes[:1], *(f"{margin}   {row}" for row in finding.lane_map), *notes[1:]]
+    if finding.runtime_report and (style.raw or not sites):
+        lines.append(finding.runtime_report.strip("\n"))
+    elif finding.runtime_summary:
+        lines.append(finding.runtime_summary)
+    return "\n".join(lines) + "\n"
+
+
+def summary(report: Report) -> str:
+    counts = [counted(report.errors, "error"), counted(report.warnings, "warning")]
+    counts += [f"{report.suppressed} suppressed"] * bool(report.suppressed)
+    work = f"{counted(len(report.kernels), 'kernel')}, {counted(report.launches, 'launch')}"
+    caveat = (
+        "no Triton kernel ran, so nothing was checked"
+        if not report.launches
+        else "NOT everything was checked" * bool(report.unchecked)
+    )
+    return f"triton-san {report.tool}: {', '.join(counts)} in {work}{f'; {caveat}' if caveat else ''}"
+
+
+def render(report: Report, style: Style) -> str:
+    parts = [render_finding(finding, style) for finding in report.findings]
+    parts += [f"{style.paint(_YELLOW, 'not checked')}: {reason}\n" for reason in report.unchecked]
+    return "\n".join([*parts, summary(report)]) + "\n"

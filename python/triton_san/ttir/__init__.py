@@ -1,0 +1,1 @@
+"""Triton's IR as typed data. Every difference between Triton versions ends in this package."""

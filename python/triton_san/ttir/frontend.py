@@ -1,0 +1,157 @@
+"""Runs Triton's front end so that it keeps what a checker needs, and prints the result.
+
+Stock Triton drops signedness, the lines of hints, and assertions outside debug mode, and before 3.8 it
+places an operation at its last argument. The subclasses here mend that, for our backend's kernels only.
+"""
+
+import ast
+import json
+import re
+from dataclasses import asdict, dataclass, field
+from functools import cache
+from types import ModuleType
+from typing import Any
+
+import triton.language as tl
+from triton._C.libtriton import ir, passes
+from triton.compiler import code_generator
+from triton.language.semantic import TritonSemantic
+
+from triton_san.ttir.ir import SourceFunction
+from triton_san.ttir.normalize import HINT_PREFIX, UNSIGNED_ATTRIBUTE
+from triton_san.ttir.parser import FUNCTIONS_ATTRIBUTE
+
+_NOTES_KEY = "triton_san"
+
+
+@dataclass
+class _Notes:
+    """Shared by the code generators of one kernel and its helpers."""
+
+    checks_claims: bool
+    functions: dict[SourceFunction, None] = field(default_factory=dict)
+
+
+class _Semantic(TritonSemantic):
+    def _arithmetic(self, result: Any) -> Any:
+        if result.dtype.is_int_unsigned() and result.dtype.int_bitwidth < 64:
+            result.handle.set_attr(UNSIGNED_ATTRIBUTE, self.builder.get_unit_attr())
+        return result
+
+    def add(self, *args: Any, **kwargs: Any) -> Any:
+        return self._arithmetic(super().add(*args, **kwargs))
+
+    def sub(self, *args: Any, **kwargs: Any) -> Any:
+        return self._arithmetic(super().sub(*args, **kwargs))
+
+    def mul(self, *args: Any, **kwargs: Any) -> Any:
+        return self._arithmetic(super().mul(*args, **kwargs))
+
+
+class _ClaimCheckingSemantic(_Semantic):
+    def _hint(self, name: str, value: Any, claims: list[int]) -> Any:
+        # A print takes any operand, has its own location, and survives every pass.
+        if value.dtype.is_int() or value.dtype.is_ptr():
+            self.builder.create_print(HINT_PREFIX + json.dumps([name, claims]), False, [value.handle], [False])
+        return value
+
+    def multiple_of(self, x: Any, values: list[int]) -> Any:
+        return self._hint("multiple_of", super().multiple_of(x, values), values)
+
+    def max_contiguous(self, x: Any, values: list[int]) -> Any:
+        return self._hint("max_contiguous", super().max_contiguous(x, values), values)
+
+    def max_constancy(self, x: Any, values: list[int]) -> Any:
+        return self._hint("max_constancy", super().max_constancy(x, values), values)
+
+    def device_assert(self, cond: Any, msg: Any, mask: Any) -> Any:
+        cond = self.cast(cond, tl.int1)
+        if mask is not None:
+            cond = self.or_(cond, self.not_(self.cast(self.to_tensor(mask), tl.int1)))
+        return self.tensor(self.builder.create_assert(cond.handle, str(msg)), tl.void)
+
+
+def _is_block_pointer(value: Any) -> bool:
+    if isinstance(value, tl.tensor):
+        return bool(value.type.is_ptr() and value.type.element_ty.is_block())
+    return bool(getattr(value, "__triton_block_ptr__", False))
+
+
+class _Generator(code_generator.CodeGenerator):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.notes: _Notes | None = kwargs["codegen_fns"].get(_NOTES_KEY)
+        self.columns_count_from_zero = not hasattr(self, "begin_col")
+        if self.notes and not self.is_gluon:
+            self.semantic = (_ClaimCheckingSemantic if self.notes.checks_claims else _Semantic)(self.builder)
+
+    def visit(self, node: ast.AST | None) -> Any:
+        if not (self.notes and self.columns_count_from_zero):
+            return super().visit(node)
+        location = self.builder.get_loc()
+        result = super().visit(node)
+        self.builder.set_loc(location)
+        return result
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
+        super().visit_FunctionDef(node)
+        if not self.notes:
+            return
+        definition = re.search(r"^([ \t]*)def\s", "".join(self.jit_fn.raw_src), re.MULTILINE)
+        indent = len(definition[1]) if definition else 0
+        self.notes.functions[
+            SourceFunction(node.name, self.file_name, self.begin_line + 1, indent, self.jit_fn.src)
+        ] = None
+        if self.is_kernel:
+            functions = list(map(asdict, self.notes.functions))
+            text = json.dumps({"functions": functions, "columns_count_from_zero": self.columns_count_from_zero})
+            self.module.set_attr(FUNCTIONS_ATTRIBUTE, self.builder.get_string_attr(text))
+
+    def call_Function(self, node: ast.AST, fn: Any, args: Any, kws: dict[str, Any]) -> Any:
+        # Kernels everywhere count on a block pointer's padding being zero without asking, as it is.
+        if (
+            self.notes
+            and fn is tl.load
+            and len(args) < 5
+            and _is_block_pointer(args[0] if args else kws.get("pointer"))
+        ):
+            if kws.get("boundary_check", len(args) == 4) and not kws.get("padding_option"):
+                kws["padding_option"] = "zero"
+        return super().call_Function(node, fn, args, kws)
+
+
+def generator_hooks(checks_claims: bool) -> dict[str, Any]:
+    """What a backend adds to its code generation functions to have its kernel read as above."""
+    code_generator.CodeGenerator = _Generator
+    return {_NOTES_KEY: _Notes(checks_claims)}
+
+
+@cache
+def module_map() -> dict[str, ModuleType]:
+    """Gives bodies to the functions of Triton's portable libdevice, which has only their names."""
+    from triton.language.extra.cuda import libdevice as cuda
+    from triton.language.extra.hip import libdevice as hip
+
+    merged = ModuleType(cuda.__name__)
+    vars(merged).update(vars(hip) | vars(cuda))
+    return {"triton.language.extra.libdevice": merged}
+
+
+def simplify(module: Any) -> Any:
+    """Inlines, removes block pointers and descriptors, and drops what a GPU would not run either."""
+    manager = ir.pass_manager(module.context)
+    passes.common.add_inliner(manager)
+    if hasattr(passes.ttir, "add_rewrite_tensor_pointer"):
+        passes.ttir.add_rewrite_tensor_pointer(manager)
+    passes.ttir.add_rewrite_tensor_descriptor_to_pointer(manager)
+    passes.common.add_canonicalizer(manager)
+    passes.common.add_cse(manager)
+    passes.common.add_symbol_dce(manager)
+    manager.run(module, "triton-san")
+    return module
+
+
+def print_generic(module: Any) -> str:
+    """Spoils the module: one that fails verification is the only kind that prints in the generic form."""
+    module.set_attr("generic", ir.builder(module.context).get_bool_attr(True))
+    return str(module)

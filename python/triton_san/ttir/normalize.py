@@ -1,0 +1,184 @@
+"""Turns a parsed module into one function with fewer kinds of operation.
+
+- `san.access` is every load, store and atomic. Its operands are all named: `pointer`, and as needed
+  `mask`, `value`, `expected` and `other`.
+- `san.view` is every change of shape (see `views`).
+- `san.call` holds a copy of a function that Triton did not inline, which leaves by `san.return`.
+- `san.hint` is `tl.multiple_of` or one of its relatives, and `san.barrier` is `tl.debug_barrier`.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+
+from triton_san.abi import Operation
+from triton_san.ttir import views
+from triton_san.ttir.ir import Block, Builder, Kernel, Op, Region, Stack, Successor, Value
+from triton_san.ttir.parser import parse
+from triton_san.ttir.rewrite import Rewrite, rewrite
+from triton_san.ttir.types import I32, I64
+
+HINT_PREFIX = "triton-san hint:"
+UNSIGNED_ATTRIBUTE = "triton_san.unsigned"
+
+_ORDERS = {1: "relaxed", 2: "acquire", 3: "release", 4: "acq_rel"}
+_SCOPES = {1: "gpu", 2: "cta", 3: "sys"}
+_UPDATES = {
+    1: Operation.AND,
+    2: Operation.OR,
+    3: Operation.XOR,
+    4: Operation.ADD,
+    5: Operation.ADD_FLOAT,
+    6: Operation.MAX,
+    7: Operation.MIN,
+    8: Operation.UNSIGNED_MAX,
+    9: Operation.UNSIGNED_MIN,
+    10: Operation.EXCHANGE,
+}
+_NARROW_ADDS = {"f16": Operation.ADD_HALF, "bf16": Operation.ADD_BRAIN_FLOAT}
+_ACCESSES = {
+    "tt.load": (Operation.LOAD, ("pointer", "mask", "other")),
+    "tt.store": (Operation.STORE, ("pointer", "value", "mask")),
+    "tt.atomic_load": (Operation.ATOMIC_LOAD, ("pointer", "mask")),
+    "tt.atomic_store": (Operation.ATOMIC_STORE, ("pointer", "value", "mask")),
+    "tt.atomic_cas": (Operation.COMPARE_EXCHANGE, ("pointer", "expected", "value")),
+    "tt.atomic_rmw": (Operation.EXCHANGE, ("pointer", "value", "mask")),
+}
+
+
+def _access(builder: Builder, op: Op) -> Sequence[Value]:
+    operation, roles = _ACCESSES[op.name]
+    if op.name == "tt.atomic_rmw":
+        operation = _UPDATES[op.attributes["atomic_rmw_op"]]
+    if operation == Operation.ADD_FLOAT:
+        operation = _NARROW_ADDS.get(op.result.type.element, operation)
+    volatile = op.attributes.get("isVolatile", False)
+    access = builder.op(
+        "san.access",
+        [],
+        [result.type for result in op.results],
+        operation=Operation.ATOMIC_LOAD if volatile else operation,
+        volatile=volatile,
+        order=_ORDERS[op.attributes.get("sem", 1)],
+        scope=_SCOPES[op.attributes.get("scope", 1)],
+    )
+    access.named = dict(zip(roles, op.operands, strict=False))
+    return access.results
+
+
+def _poll(builder: Builder, op: Op) -> Value:
+    pointer, expected, *timeout = op.operands
+    flags = op.result.type
+    start = builder.value("san.clock", [], I64)
+    test, again = Block([Value(flags)]), Block([Value(flags)])
+    inner = Builder(test.ops, op.stack)
+    seen = inner.value("tt.atomic_load", [pointer, inner.compare("eq", *test.arguments, 0)], expected.type)
+    inner.ops[-1].attributes = op.attributes
+    done = inner.apply("arith.ori", *test.arguments, inner.compare("eq", seen, expected))
+    goes_on = inner.compare("eq", inner.reduce_all("arith.andi", done), 0)
+    if timeout:
+        elapsed = inner.apply("arith.subi", inner.value("san.clock", [], I64), start)
+        goes_on = inner.apply("arith.andi", goes_on, inner.compare("ult", elapsed, *timeout))
+    inner.op("scf.condition", [goes_on, done])
+    Builder(again.ops, op.stack).op("scf.yield", again.arguments)
+    loop = builder.op("scf.while", [builder.constant(flags, 0)], [flags])
+    loop.regions = [[test], [again]]
+    return loop.result
+
+
+def _view(builder: Builder, op: Op) -> Value:
+    source, shape = op.operands[0], op.result.type.shape
+    if op.name == "tt.broadcast":
+        return builder.view(source, shape, views.broadcast(source.type.shape, shape))
+    if op.name == "tt.trans":
+        return builder.view(source, shape, views.permute(shape, op.attributes["order"]))
+    return builder.reshape(source, shape)
+
+
+def _split(builder: Builder, op: Op) -> list[Value]:
+    half = op.result.type
+    fixed_bits = (views.ALWAYS_ZERO, views.ALWAYS_ONE)
+    return [builder.view(op.operands[0], half.shape, (bit, *views.identity(half.lanes))) for bit in fixed_bits]
+
+
+def interleave(builder: Builder, first: Value, second: Value, shape: tuple[int, ...], bit: int) -> Value:
+    """A tile that has `second` where the given bit of the lane is set, and `first` elsewhere."""
+    pair = builder.value("tt.make_range", [], I32.with_shape((2,)), start=0, end=2)
+    is_second = builder.view(builder.compare("ne", pair, 0), shape, [bit])
+    others = [other for other in views.identity(2 * first.type.lanes) if other != bit]
+    return builder.select(is_second, builder.view(second, shape, others), builder.view(first, shape, others))
+
+
+def _join(builder: Builder, op: Op) -> Value:
+    first, second = op.operands
+    bit = 0 if op.name == "tt.join" else views.bit_count(first.type.lanes)
+    return interleave(builder, first, second, op.result.type.shape, bit)
+
+
+def _select(builder: Builder, op: Op) -> None:
+    op.operands[0] = builder.splat(op.operands[0], op.result.type.shape)
+
+
+def _constant(_: Builder, op: Op) -> None:
+    if isinstance(op.attributes["value"], tuple):
+        op.name = "san.table"
+
+
+def _print(builder: Builder, op: Op) -> Sequence[Value] | None:
+    if not op.attributes["prefix"].startswith(HINT_PREFIX):
+        return None
+    hint, claims = json.loads(op.attributes["prefix"].removeprefix(HINT_PREFIX))
+    return builder.op("san.hint", op.operands, hint=hint, claims=claims).results
+
+
+_RULES: dict[str, Rewrite] = {
+    **dict.fromkeys(_ACCESSES, _access),
+    **dict.fromkeys(("tt.splat", "tt.unsplat", "tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans"), _view),
+    **dict.fromkeys(("tt.join", "tt.cat"), _join),
+    **dict.fromkeys(("gpu.barrier", "ttg.barrier"), lambda builder, _: builder.op("san.barrier").results),
+    # Launches run one after another, so the grid that this one depends on has always finished.
+    **dict.fromkeys(("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents"), lambda *_: ()),
+    "tt.atomic_poll": _poll,
+    "tt.split": _split,
+    "tt.print": _print,
+    "arith.select": _select,
+    "arith.constant": _constant,
+}
+
+
+def _copy(region: Region, copies: dict[Value, Value], caller: Stack) -> Region:
+    def define(value: Value, op: Op | None) -> Value:
+        copies[value] = replace(value, op=op)
+        return copies[value]
+
+    blocks = {
+        block: Block([define(value, None) for value in block.arguments if value not in copies]) for block in region
+    }
+    for block in region:
+        for op in block.ops:
+            name = "san.return" if op.name == "tt.return" else op.name
+            copy = Op(name, [copies[value] for value in op.operands], [], dict(op.attributes), op.stack + caller)
+            copy.regions = [_copy(inner, copies, caller) for inner in op.regions]
+            copy.successors = [
+                Successor(blocks[successor.block], [copies[value] for value in successor.operands])
+                for successor in op.successors
+            ]
+            copy.results = [define(result, copy) for result in op.results]
+            blocks[block].ops.append(copy)
+    return list(blocks.values())
+
+
+def read_kernel(text: str) -> Kernel:
+    """The kernel in a module that is printed in MLIR's generic form."""
+    functions, sources = parse(text)
+    bodies = {function.attributes["sym_name"]: function.regions[0] for function in functions}
+    entry = next(function for function in functions if function.attributes.get("sym_visibility") != "private")
+
+    def call(builder: Builder, op: Op) -> list[Value]:
+        body = bodies[op.attributes["callee"]]
+        inlined = builder.op("san.call", [], [result.type for result in op.results])
+        inlined.regions = [_copy(body, dict(zip(body[0].arguments, op.operands, strict=True)), op.stack)]
+        return inlined.results
+
+    rewrite(entry.regions[0], {**_RULES, "tt.call": call})
+    return Kernel(entry.attributes["sym_name"], entry.stack, entry.regions[0], sources)

@@ -1,0 +1,43 @@
+#include "core/faults.h"
+
+namespace triton_san {
+
+Details &Details::add_text(const char *name, const std::string &json) {
+  text_.append(text_.empty() ? "\"" : ",\"").append(name).append("\":").append(json);
+  return *this;
+}
+
+Details &Details::add(const char *name, i64 value) { return add_text(name, std::to_string(value)); }
+
+Details &Details::add(const char *name, const std::vector<i64> &values) {
+  std::string list = "[";
+  for (i64 value : values)
+    list.append(list.size() > 1 ? "," : "").append(std::to_string(value));
+  return add_text(name, list + "]");
+}
+
+Details &Details::add(const char *name, const Details &object) { return add_text(name, "{" + object.text_ + "}"); }
+
+bool Faults::has(const Place &place) {
+  std::lock_guard<SpinLock> guard(lock_);
+  return faults_.count(place);
+}
+
+std::string Faults::take() {
+  std::lock_guard<SpinLock> guard(lock_);
+  std::string list = "[";
+  for (auto &[place, fault] : faults_) {
+    if (!fault.count)
+      continue;
+    Details fields;
+    fields.add("site", place.site).add("origin", place.origin).add("cause", place.cause);
+    fields.add("other_origin", place.other_origin).add("count", fault.count).add("program", fault.program);
+    fields.add("details", fault.details);
+    list.append(list.size() > 1 ? "," : "").append("{\"kind\":\"").append(place.kind).append("\",");
+    list.append(fields.text()).append("}");
+    fault.count = 0;
+  }
+  return list + "]";
+}
+
+} // namespace triton_san

@@ -1,0 +1,73 @@
+#include "core/launch.h"
+
+#include <algorithm>
+
+namespace triton_san {
+namespace {
+
+// Below this many lanes in all, waking a thread costs more than it saves.
+constexpr double kSmallLaunch = 1 << 16;
+// Kernels that wait may rely on earlier programs having started, as they do on a GPU.
+constexpr i64 kCooperativeShuffleWindow = 1024;
+
+// A seeded permutation of 0..count-1: a bijection on the next power of two, walked until it lands inside.
+i64 shuffle(i64 index, i64 count, u64 seed) {
+  const int bits = 64 - __builtin_clzll(count);
+  u64 value = index;
+  do {
+    for (u64 round = 0; round < 3; ++round) {
+      const u64 key = mix(mix(seed, round), 1);
+      value = zero_extend(value * (key | 1) + (key >> 20), bits);
+      value ^= value >> (bits / 2 + 1);
+    }
+  } while (value >= static_cast<u64>(count));
+  return value;
+}
+
+} // namespace
+
+void Launch::prepare(const i64 *words, const Options &chosen) {
+  options = chosen;
+  kernel = reinterpret_cast<const Kernel *>(*words++);
+  for (i64 &extent : grid)
+    extent = *words++;
+  programs = grid[0] * grid[1] * grid[2];
+  arguments.assign(words, words + kernel->argument_count);
+  words += kernel->argument_count;
+
+  tensors.resize(kernel->tensor_count + 1);
+  for (i64 i = 0; i < kernel->tensor_count; ++i)
+    words = tensors[i].read(words, checks_addresses());
+  tensors.back() = {};
+
+  cooperative = kernel->observes;
+  tracks_races = false;
+  for (Tensor &tensor : tensors) {
+    // Arguments that share bytes are one memory, and a pointer of unknown origin may be any of them.
+    tensor.uses = 0;
+    for (std::size_t other = 0; other < tensors.size(); ++other)
+      if (tensor.may_overlap(tensors[other]))
+        tensor.uses |= kernel->uses[other];
+    tensor.tracked = checks_races() && tensor.may_race();
+    tracks_races |= tensor.tracked;
+    cooperative |= (tensor.uses & Waits) && tensor.may_change();
+  }
+
+  instrumented = kernel->instrumented;
+  const bool alone =
+      cooperative || static_cast<double>(programs) * kernel->cost < kSmallLaunch || (instrumented && checks_races());
+  threads = alone ? 1 : std::min(options.threads, programs);
+  next_turn = 0;
+  cancelled = false;
+  has_stopped_program = false;
+}
+
+i64 Launch::program_at(i64 turn) const {
+  if (!options.shuffles)
+    return turn;
+  const i64 window = cooperative ? kCooperativeShuffleWindow : programs;
+  const i64 start = turn - turn % window;
+  return start + shuffle(turn - start, std::min(window, programs - start), options.seed + start);
+}
+
+} // namespace triton_san

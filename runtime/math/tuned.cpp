@@ -1,0 +1,20 @@
+// Built three times, with TRITON_SAN_LEVEL naming the namespace and matching the compiler's flags.
+#include "math/tuned.h"
+
+#include "math/tuned_dot.h"
+#include "math/tuned_math.h"
+
+namespace triton_san::TRITON_SAN_LEVEL {
+
+const TunedFunction kFunctions[] = {
+    {"dot:f32", reinterpret_cast<void *>(&dot<float>)},
+    {"dot:f64", reinterpret_cast<void *>(&dot<double>)},
+    {"dot:i32", reinterpret_cast<void *>(&dot<u32>)},
+    {"__nv_expf:f32,f32", reinterpret_cast<void *>(&map<exponential>)},
+    {"__nv_exp2f:f32,f32", reinterpret_cast<void *>(&map<exponential2>)},
+    {"__nv_logf:f32,f32", reinterpret_cast<void *>(&map<logarithm>)},
+    {"__nv_log2f:f32,f32", reinterpret_cast<void *>(&map<logarithm2>)},
+    {nullptr, nullptr},
+};
+
+} // namespace triton_san::TRITON_SAN_LEVEL

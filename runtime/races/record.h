@@ -1,0 +1,110 @@
+// One stretch of memory that a program touched, and a sweep that finds where such stretches overlap.
+#pragma once
+
+#include "core/faults.h"
+#include "races/ordering.h"
+
+#include <algorithm>
+#include <vector>
+
+namespace triton_san {
+
+struct Record {
+  u64 address;
+  u64 stride; // at least the element size
+  union {
+    const u8 *values; // what a plain store wrote, packed
+    u8 few_values[8];
+  };
+  u32 count;
+  u32 lane;
+  std::int32_t lane_step;
+  Moment moment;
+  u32 time;     // Ordering::now()
+  u32 sequence; // which of the program's accesses made it
+  u32 interval; // the last stretch between barriers in which the program repeated it
+  std::uint16_t site;
+  std::int16_t origin;
+  u8 size;
+  bool writes : 1;
+  bool atomic : 1;
+  bool varied : 1; // it was repeated with other values
+
+  u64 end() const { return address + (count - 1) * stride + size; }
+  bool has_values() const { return writes && !atomic; }
+  const u8 *data() const { return u64(count) * size <= sizeof few_values ? few_values : values; }
+  u64 element_at(u64 byte) const { return (byte - address) / stride; }
+  u64 start_of_element_at(u64 byte) const { return address + element_at(byte) * stride; }
+  i64 lane_at(u64 byte) const { return lane + i64(element_at(byte)) * lane_step; }
+  const u8 *value_at(u64 byte) const { return data() + element_at(byte) * size; }
+  bool conflicts_with(const Record &other) const { return (writes || other.writes) && !(atomic && other.atomic); }
+
+  Details describe(u64 byte) const;
+};
+
+// The first element in begin..end-1 to which two plain stores gave different values, or `end`.
+// Elements that don't coincide count as different.
+u64 find_difference(const Record &a, const Record &b, u64 begin, u64 end);
+
+using Records = std::vector<const Record *>;
+
+// Calls visit(begin, end, covering) for each stretch that two or more records cover without a gap,
+// unless `harmless` says that a cluster of records whose spans overlap needs no closer look.
+template <class Harmless, class Visit> void sweep(Records &records, Harmless harmless, Visit visit) {
+  auto by_address = [](const Record *a, const Record *b) { return a->address < b->address; };
+  if (!std::is_sorted(records.begin(), records.end(), by_address))
+    std::sort(records.begin(), records.end(), by_address);
+
+  struct Cursor {
+    u64 begin, end;
+    const Record *record;
+    bool operator<(const Cursor &other) const { return begin > other.begin; }
+  };
+  auto cursor_at = [](const Record *record, u64 address) {
+    return Cursor{address, record->stride == record->size ? record->end() : address + record->size, record};
+  };
+  std::vector<Cursor> open, later; // `later` is a heap of the next elements of strided records
+  Records covering;
+
+  for (auto first = records.begin(), last = first; first != records.end(); first = last) {
+    for (u64 reach = (*last++)->end(); last != records.end() && (*last)->address < reach; ++last)
+      reach = std::max(reach, (*last)->end());
+    if (last - first < 2 || harmless(first, last))
+      continue;
+    u64 position = 0;
+    for (auto next = first; next != last || !later.empty() || !open.empty();) {
+      auto upcoming = [&] {
+        return std::min(next != last ? (*next)->address : UINT64_MAX, later.empty() ? UINT64_MAX : later[0].begin);
+      };
+      if (open.empty())
+        position = upcoming();
+      for (; next != last && (*next)->address == position; ++next)
+        open.push_back(cursor_at(*next, position));
+      for (; !later.empty() && later[0].begin == position; later.pop_back()) {
+        open.push_back(later[0]);
+        std::pop_heap(later.begin(), later.end());
+      }
+      u64 end = upcoming();
+      covering.clear();
+      for (const Cursor &cursor : open) {
+        end = std::min(end, cursor.end);
+        covering.push_back(cursor.record);
+      }
+      if (covering.size() > 1)
+        visit(position, end, covering);
+      position = end;
+      std::size_t kept = 0;
+      for (const Cursor cursor : open) {
+        if (cursor.end > position) {
+          open[kept++] = cursor;
+        } else if (cursor.end < cursor.record->end()) {
+          later.push_back(cursor_at(cursor.record, cursor.begin + cursor.record->stride));
+          std::push_heap(later.begin(), later.end());
+        }
+      }
+      open.resize(kept);
+    }
+  }
+}
+
+} // namespace triton_san
