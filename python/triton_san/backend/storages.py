@@ -7,7 +7,7 @@ import struct
 import weakref
 from collections import OrderedDict
 from ctypes import CDLL, c_int, c_long, c_size_t, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -86,6 +86,11 @@ def find_unwritten(storage: Any) -> Unwritten | None:
             delattr(storage, _UNWRITTEN)
             return None
     return state
+
+
+def restore_unwritten(storage: Any, state: Unwritten) -> None:
+    """For a storage whose bytes have been put back as they were when `find_unwritten` gave `state`."""
+    setattr(storage, _UNWRITTEN, replace(state))
 
 
 def note_allocation(storage: Any) -> None:
