@@ -12,7 +12,7 @@ from triton.compiler import compiler
 
 from triton_san import settings
 from triton_san.abi import Checks
-from triton_san.backend import cache, runtime, toolchain
+from triton_san.backend import cache, generation, runtime, toolchain
 from triton_san.description import Description
 from triton_san.lowering.target import Target
 from triton_san.report.recorder import recorder
@@ -75,6 +75,7 @@ def stages(language: Language) -> dict[str, Callable[[Any, dict[str, Any]], Any]
         recorder.note_unchecked(str(error))
         raise error
     toolchain.warm_up()
+    generation.install()
 
     def to_llvm(module: Any, metadata: dict[str, Any]) -> str:
         metadata["generic_ttir"] = frontend.print_generic(module)
@@ -82,8 +83,12 @@ def stages(language: Language) -> dict[str, Callable[[Any, dict[str, Any]], Any]
         metadata.update(name=description.name, shared=0, description=asdict(description))
         return text
 
+    def simplify(module: Any, metadata: dict[str, Any]) -> Any:
+        metadata["reads_warps"] = generation.has_read_warps()
+        return frontend.simplify(module)
+
     return {
-        "ttir": lambda module, _: frontend.simplify(module),
+        "ttir": simplify,
         "llir": to_llvm,
         "so": lambda text, metadata: toolchain.build(text, _target(metadata["name"], metadata["debug"])),
     }

@@ -20,7 +20,8 @@ _DEFAULT_OPTIONS = {
     "atexit_sleep_ms=0",
 }
 _REQUIRED_OPTIONS = {
-    "asan": "halt_on_error=0 suppress_equal_pcs=0 fast_unwind_on_fatal=1 color=never",
+    # Triton's LLVM gives a thread that compiles a signal stack from malloc, which ASan would try to unmap.
+    "asan": "halt_on_error=0 suppress_equal_pcs=0 fast_unwind_on_fatal=1 color=never use_sigaltstack=0",
     "tsan": "halt_on_error=0 exitcode=0 suppress_equal_stacks=0 suppress_equal_addresses=0 color=never",
 }
 

@@ -17,7 +17,9 @@ def _adapt_triton() -> None:
     import triton
 
     from triton_san.backend.driver import CPUDriver
+    from triton_san.host import autotune
 
+    autotune.install()
     for name, backend in list(triton.backends.backends.items()):
         if backend.driver is not CPUDriver:
             del triton.backends.backends[name]

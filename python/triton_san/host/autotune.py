@@ -1,0 +1,200 @@
+"""Replaces the timing in Triton's autotuner: every config is checked once, and the first that compiles is chosen.
+
+The chosen config runs last, as the launch that the program asked for. The others run before it as trials,
+each of which is undone.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from triton import knobs
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner, Config, Heuristics
+from triton.runtime.errors import OutOfResources
+
+from triton_san import settings
+from triton_san.report.recorder import autotune_config
+
+_REJECTIONS = (CompileTimeAssertionFailure, OutOfResources)  # Triton passes over a config that raises one of these
+_GPU_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
+_MOST_WARPS = 32
+_MOST_COMPILERS = 8  # part of each compile holds the GIL, so more would only take memory
+_USABLE, _REJECTED = [1.0] * 3, [math.inf] * 3  # in place of three quantiles of a time
+
+
+@contextmanager
+def _naming(config: Config) -> Iterator[None]:
+    shown = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
+    token = autotune_config.set(", ".join(f"{name}={value}" for name, value in shown.items()))
+    try:
+        yield
+    finally:
+        autotune_config.reset(token)
+
+
+class _Call:
+    """One call of an autotuned kernel."""
+
+    def __init__(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.tuner, self.args, self.kwargs = tuner, args, kwargs
+        self.named = dict(zip(tuner.arg_names, args, strict=False)) | kwargs
+        self.compiled: dict[Hashable, tuple[Config, Any]] = {}  # by `_essence`
+
+    def key(self) -> tuple[Any, ...]:
+        """As Triton makes it, because libraries fill `cache` themselves."""
+        arguments = {name: value for name, value in self.named.items() if name in self.tuner.arg_names}
+        values = [arguments[name] for name in self.tuner.keys if name in arguments]
+        return *values, *(str(value.dtype) for value in arguments.values() if hasattr(value, "dtype"))
+
+    def _essence(self, config: Config) -> Hashable:
+        """Configs with equal essences give one kernel, unless its code asks for the number of warps."""
+        values, inner = self.named | config.all_kwargs(), self.tuner.fn
+        while isinstance(inner, Heuristics):
+            for name, heuristic in inner.values.items():
+                values[name] = heuristic(dict(values))
+            inner = inner.fn
+        seen = {
+            name: repr(value)
+            for name, value in values.items()
+            if name not in self.named and (name not in _GPU_OPTIONS or name in self.tuner.arg_names)
+        }
+        return frozenset(seen.items()), (config.num_warps or 0) > _MOST_WARPS
+
+    def _launch(self, config: Config) -> Any:
+        if conflicts := self.kwargs.keys() & config.kwargs.keys():
+            raise ValueError(f"Conflicting meta-parameters: {', '.join(conflicts)} are also set by an autotune config.")
+        options = self.kwargs | config.all_kwargs()
+        twin, kernel = self.compiled.get(self._essence(config), (None, None)) if self.compiled else (None, None)
+        if twin and not _reads_warps(kernel):
+            options |= {name: value for name, value in twin.all_kwargs().items() if name in _GPU_OPTIONS}
+        with _naming(config):
+            return self.tuner.fn.run(*self.args, **options)
+
+    def launch(self, config: Config) -> Any:
+        self.tuner.best_config = config
+        if config.pre_hook:
+            config.pre_hook(self.named | config.all_kwargs())
+        return self._launch(config)
+
+    def trial(self, config: Config) -> bool:
+        """Launches between the hooks, in Triton's order. False if the config is rejected."""
+        arguments = self.named | config.all_kwargs()
+        if config.pre_hook:
+            config.pre_hook(arguments)
+        self.tuner.pre_hook(arguments)
+        try:
+            kernel = self._launch(config)
+        except Exception as error:
+            self.tuner.post_hook(arguments, exception=error)
+            if isinstance(error, _REJECTIONS):
+                return False
+            raise
+        self.tuner.post_hook(arguments, exception=None)
+        self.compiled.setdefault(self._essence(config), (config, kernel))
+        return True
+
+    def _compile_ahead(self, configs: list[Config]) -> None:
+        """A hook may change the arguments, such as a descriptor's block, so configs with one must wait for it."""
+        distinct: dict[Hashable, Config] = {}
+        for config in configs:
+            if not config.pre_hook and not self.tuner.user_defined_pre_hook:
+                distinct.setdefault(self._essence(config), config)
+
+        def compile_one(config: Config) -> Any:
+            with suppress(Exception):  # its launch raises it again, between the hooks
+                return self.tuner.fn.run(*self.args, **self.kwargs | config.all_kwargs() | {"warmup": True})
+
+        pool = ThreadPoolExecutor(min(settings.current().threads or len(os.sched_getaffinity(0)), _MOST_COMPILERS))
+        try:
+            kernels = list(pool.map(compile_one, distinct.values()))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        pairs = zip(distinct.items(), kernels, strict=True)
+        self.compiled = {essence: (config, kernel) for (essence, config), kernel in pairs if kernel is not None}
+
+    def _repeats(self, config: Config) -> bool:
+        """Whether another config's launch does all that this one's would."""
+        if config.pre_hook or self.tuner.user_defined_pre_hook or self.tuner.user_defined_post_hook:
+            return False
+        twin, kernel = self.compiled.get(self._essence(config), (config, None))
+        return twin is not config and not twin.pre_hook and not _reads_warps(kernel)
+
+    def tune(self) -> tuple[Config, Any]:
+        """The chosen config, and what its launch returned."""
+        from triton_san.host.snapshots import Snapshot
+
+        first, *others = configs = list(self.tuner.prune_configs(self.kwargs))
+        timings = self.tuner.configs_timings = dict.fromkeys(configs, _USABLE)
+        snapshot = Snapshot(self.named.values()) if others else None
+        if snapshot and settings.current().autotune == "all":
+            self._compile_ahead(configs)
+            if not first.pre_hook:
+                first = next((config for config, _ in self.compiled.values()), first)
+                others = [config for config in configs if config is not first]
+            for config in (config for config in others if not self._repeats(config)):
+                try:
+                    timings[config] = _USABLE if self.trial(config) else _REJECTED
+                finally:
+                    snapshot.restore()
+        candidates = [first, *(config for config in others if timings[config] is _USABLE)]
+        while True:
+            config = candidates.pop(0)
+            if others:
+                self.tuner.pre_hook(self.named | config.all_kwargs(), reset_only=True)
+            try:
+                return config, self.launch(config)
+            except _REJECTIONS:
+                if not (candidates and snapshot):
+                    raise
+                timings[config] = _REJECTED
+                snapshot.restore()
+
+
+def _reads_warps(kernel: Any) -> bool:
+    return getattr(getattr(kernel, "metadata", None), "reads_warps", True)
+
+
+def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    call = _Call(tuner, args, kwargs)
+    tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+    if len(tuner.configs) == 1:
+        kernel = call.launch(tuner.configs[0])
+    elif (key := call.key()) in tuner.cache:
+        kernel = call.launch(tuner.cache[key])
+    else:
+        start = time.monotonic()
+        tuner.cache[key], kernel = call.tune()
+        tuner.bench_time = time.monotonic() - start
+        if knobs.autotuning.print:
+            print(f"triton-san chose a config for {tuner.base_fn.__name__} with the key {key}: {tuner.cache[key]}")
+    tuner.nargs = None
+    return kernel
+
+
+def _bench(tuner: Any, *args: Any, config: Config, **kwargs: Any) -> list[float]:
+    """For subclasses with a `run` of their own. Equal times make them choose the first config."""
+    from triton_san.host.snapshots import Snapshot
+
+    call = _Call(tuner, args, kwargs)
+    snapshot = Snapshot(call.named.values())
+    try:
+        return _USABLE if call.trial(config) else _REJECTED
+    finally:
+        snapshot.restore()
+
+
+def _without_disk_cache(tuner: Any, key: Any, configs: Any, benchmark: Any) -> bool:
+    """A stored choice would leave configs unchecked, and ours would mislead a later run on a GPU."""
+    benchmark()
+    return False
+
+
+def install() -> None:
+    Autotuner.run, Autotuner._bench, Autotuner.check_disk_cache = _run, _bench, _without_disk_cache
