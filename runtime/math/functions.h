@@ -17,6 +17,10 @@ template <class T> std::string type_name() {
   return (std::is_floating_point_v<T> ? "f" : "i") + std::to_string(8 * sizeof(T));
 }
 
+template <class Result, class... Operands> std::string signature() {
+  return (type_name<Result>() + ... + ("," + type_name<Operands>()));
+}
+
 template <auto Scalar> struct Elementwise;
 
 template <class Result, class... Operands, Result (*Scalar)(Operands...)> struct Elementwise<Scalar> {
@@ -24,7 +28,7 @@ template <class Result, class... Operands, Result (*Scalar)(Operands...)> struct
     for (i64 i = 0; i < count; ++i)
       results[i] = Scalar(operands[i]...);
   }
-  static std::string signature() { return (type_name<Result>() + ... + ("," + type_name<Operands>())); }
+  static std::string signature() { return triton_san::signature<Result, Operands...>(); }
 };
 
 // Defines the array form of a scalar function.

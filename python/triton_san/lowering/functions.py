@@ -2,13 +2,14 @@
 
 from llvmlite import ir
 
-from triton_san.lowering import llvm
-from triton_san.lowering.floats import in_single_precision, libdevice_name
+from triton_san.lowering import llvm, symbols
+from triton_san.lowering.floats import in_single_precision, libdevice_name, narrow, widen
 from triton_san.lowering.function import Function
 from triton_san.lowering.lanes import Lanes
 from triton_san.lowering.registry import elementwise, expansion, statement
 from triton_san.lowering.target import Target
-from triton_san.ttir.ir import Builder, Op, Value
+from triton_san.ttir.ir import Builder, Op, UnsupportedError, Value
+from triton_san.ttir.types import Type
 
 _MATH = {
     **{f"math.{name}": name for name in ("exp", "exp2", "log", "log2", "sin", "cos", "erf")},
@@ -24,7 +25,32 @@ def _math(builder: Builder, op: Op, target: Target) -> Value:
 
 @expansion("tt.extern_elementwise")
 def _external(builder: Builder, op: Op, target: Target) -> Value:
-    return builder.value("san.function", op.operands, op.result.type, name=op.attributes["symbol"])
+    # The runtime has no functions on narrow floats or booleans, which only symbols passed by hand can have.
+    operands = [widen(builder, operand) for operand in op.operands]
+    operands = [builder.cast("arith.extui", value, "i32") if value.type.bits == 1 else value for value in operands]
+    wanted = op.result.type
+    type = wanted.of("f32" if wanted.is_narrow_float else "i32" if wanted.bits == 1 else wanted.element)
+    symbol = op.attributes["symbol"]
+    result = _call(builder, symbol, operands, type, target) if operands else None
+    if result is None:
+        types = ", ".join(operand.type.element for operand in op.operands)
+        raise UnsupportedError(f"the external function {symbol}({types}) -> {wanted.element}", op.stack)
+    return builder.compare("ne", result, 0) if wanted.bits == 1 else narrow(builder, result, wanted.element)
+
+
+def _call(builder: Builder, symbol: str, operands: list[Value], type: Type, target: Target) -> Value | None:
+    name = symbols.nvidia_name(symbol, operands[0].type)
+    if name in symbols.BITCASTS and [operand.type.bits for operand in operands] == [type.bits]:
+        return builder.cast("arith.bitcast", operands[0], type.element)
+    operation, arity = symbols.OPERATIONS.get((name, type.element), ("", 0))
+    if [operand.type for operand in operands] == [type] * arity:
+        return builder.apply(operation, *operands)
+    # AMD's and LLVM's counts of bits have the width of their operand.
+    element = "i32" if name in symbols.COUNTS and type.is_integer else type.element
+    if not target.has_function(f"{name}:{','.join([element, *(operand.type.element for operand in operands)])}"):
+        return None
+    result = builder.function(name, operands, element)
+    return builder.cast("arith.extui" if type.bits > result.type.bits else "arith.trunci", result, type.element)
 
 
 def _import_name(op: Op) -> str:

@@ -117,6 +117,9 @@ class _Generator(code_generator.CodeGenerator):
         ):
             if kws.get("boundary_check", len(args) == 4) and not kws.get("padding_option"):
                 kws["padding_option"] = "zero"
+        # Triton gives a body only to those of libdevice's portable names that it finds as globals or attributes.
+        if self.notes and (bodies := module_map().get(getattr(fn, "__module__", ""))):
+            fn = getattr(bodies, fn.__name__)
         return super().call_Function(node, fn, args, kws)
 
 
