@@ -10,6 +10,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
 
 from triton_san import settings
+from triton_san.backend.cards import card_for
 
 _MOST_THREADS = 1024
 _REGISTERS = 32  # programs divide by this to estimate occupancy
@@ -18,11 +19,11 @@ _REGISTERS = 32  # programs divide by this to estimate occupancy
 class Utilities:
     @staticmethod
     def get_device_properties(device: Any = None) -> dict[str, int]:
-        """An H100's."""
+        card = card_for(settings.current().arch)
         return {
-            "max_shared_mem": 232448,
+            "max_shared_mem": card.shared_memory,
             "max_num_regs": 65536,
-            "multiprocessor_count": 132,
+            "multiprocessor_count": card.multiprocessors,
             "warpSize": 32,
             "sm_clock_rate": 1980000,
             "mem_clock_rate": 2619000,

@@ -7,10 +7,17 @@ from triton_san.host.imports import after_import
 
 
 def _adapt_torch() -> None:
+    if settings.current().cuda:
+        from triton_san.host import cuda
+
+        cuda.install()
     if settings.current().tool == "asan":
         from triton_san.host import allocations
 
         allocations.install()
+    from triton_san.host import interception
+
+    after_import("triton.runtime.jit", interception.exempt_launches)
 
 
 def _adapt_triton() -> None:

@@ -1,55 +1,58 @@
-"""Watches `torch.empty` and its relatives, and the addresses that a program takes with `data_ptr()`."""
+"""Watches where tensors are allocated, which are left unwritten, and whose addresses the program takes."""
 
-import functools
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
 from triton_san.backend import storages
+from triton_san.host import interception
+from triton_san.host.interception import Function, Rule, interceptor
 
-_FUNCTIONS = ("empty", "empty_like", "empty_strided", "empty_permuted")
-_METHODS = ("new_empty", "new_empty_strided")
+_UNWRITTEN = (
+    *(torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted),
+    *(torch.Tensor.new_empty, torch.Tensor.new_empty_strided),
+)
+_WRITTEN = (
+    *(torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.randint, torch.randperm),
+    *(torch.zeros_like, torch.ones_like, torch.full_like, torch.rand_like, torch.randn_like, torch.randint_like),
+    *(torch.tensor, torch.arange, torch.linspace, torch.eye, torch.cat, torch.stack, torch.clone),
+    *(torch.Tensor.new_zeros, torch.Tensor.new_ones, torch.Tensor.new_full, torch.Tensor.new_tensor),
+    *(torch.Tensor.clone, torch.Tensor.contiguous, torch.Tensor.to, torch.Tensor.cuda),
+)
 _WIDE_FLOATS = (torch.float32, torch.float64, torch.bfloat16)
 
 
-def _storage_of(tensor: Any) -> Any:
-    """None unless the tensor is plain memory of this process."""
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or torch.compiler.is_compiling():
+def _real_storage(tensor: Any) -> Any:
+    """Subclasses and tracers have tensors that only pretend to hold memory."""
+    if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or torch._is_functional_tensor(tensor):
         return None
-    if tensor.layout != torch.strided or not torch._C._has_storage(tensor) or torch._is_functional_tensor(tensor):
-        return None
-    storage = tensor.untyped_storage()
-    return None if tensor.is_meta else storage
+    return interception.storage_of(tensor) if torch._C._has_storage(tensor) else None
 
 
-def _marking(allocate: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(allocate)
-    def allocate_and_mark(*args: Any, **kwargs: Any) -> Any:
-        tensor = allocate(*args, **kwargs)
+def _allocate(inner: Rule, is_written: bool, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    tensor = inner(function, args, kwargs)
+    if kwargs.get("out") is None and not (args and tensor is args[0]):
         with torch._C.DisableTorchFunction():
-            # With deterministic algorithms torch fills the memory itself, and programs may rely on that.
-            if (
-                kwargs.get("out") is None
-                and not torch.are_deterministic_algorithms_enabled()
-                and (storage := _storage_of(tensor)) is not None
-            ):
+            if (storage := _real_storage(tensor)) is not None:
                 storages.note_allocation(storage)
-                storages.mark_unwritten(storage, tensor.dtype in _WIDE_FLOATS)
-        return tensor
+                # With deterministic algorithms torch fills the memory itself, and programs may rely on that.
+                if not is_written and not torch.are_deterministic_algorithms_enabled():
+                    storages.mark_unwritten(storage, tensor.dtype in _WIDE_FLOATS)
+    return tensor
 
-    return allocate_and_mark
 
-
-def _data_ptr(tensor: torch.Tensor) -> int:
-    with torch._C.DisableTorchFunction():
-        if (storage := _storage_of(tensor)) is not None:
-            storages.note_address_taken(storage)
-    return torch._C.TensorBase.data_ptr(tensor)
+def _take_address(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if (storage := _real_storage(args[0])) is not None:
+        storages.note_address_taken(storage)
+    return function(*args, **kwargs)
 
 
 def install() -> None:
-    for owner, names in ((torch, _FUNCTIONS), (torch.Tensor, _METHODS)):
-        for name in names:
-            setattr(owner, name, _marking(getattr(owner, name)))
-    torch.Tensor.data_ptr = _data_ptr
+    """After the CUDA stand-in, whose rules these wrap."""
+    for functions, is_written in ((_UNWRITTEN, False), (_WRITTEN, True)):
+        for function in functions:
+            inner = interceptor.rules.get(function, interceptor.default)
+            interceptor.rules[function] = partial(_allocate, inner, is_written)
+    interceptor.rules[torch.Tensor.data_ptr] = _take_address
+    interception.install()

@@ -1,0 +1,91 @@
+"""The card that `--arch` stands for, and its memory."""
+
+import gc
+import os
+import uuid
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+
+from triton_san import settings
+from triton_san.backend.cards import card_for
+from triton_san.host.cuda.residence import is_on_device
+from triton_san.host.interception import storage_of
+
+_BLOCK_BYTES = 512  # torch's CUDA allocator rounds up to this
+
+
+@dataclass(frozen=True)
+class Properties:
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+    shared_memory_per_block_optin: int
+    shared_memory_per_multiprocessor: int
+    gcnArchName: str
+    shared_memory_per_block: int = 49152
+    regs_per_multiprocessor: int = 65536
+    max_threads_per_block: int = 1024
+    max_threads_per_multi_processor: int = 2048
+    warp_size: int = 32
+    L2_cache_size: int = 50 << 20
+    clock_rate: int = 1980000
+    memory_clock_rate: int = 2619000
+    memory_bus_width: int = 5120
+    is_integrated: int = 0
+    is_multi_gpu_board: int = 0
+    pci_bus_id: int = 0
+    pci_device_id: int = 0
+    pci_domain_id: int = 0
+    uuid: object = uuid.UUID(int=0)
+
+
+@cache
+def properties() -> Properties:
+    """The memory is the machine's own, so that a test which skips itself on a small card does so here too."""
+    arch = settings.current().arch
+    card, memory = card_for(arch), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    shared = card.shared_memory
+    return Properties(card.name, *divmod(arch, 10), memory, card.multiprocessors, shared, shared + 1024, card.name)
+
+
+class Memory:
+    """Counts the device's tensors when it is asked, which costs the other ops nothing. A peak is the most it saw."""
+
+    def __init__(self) -> None:
+        self.peak = 0
+
+    def allocated(self, device: Any = None) -> int:
+        sizes = {}
+        with torch._C.DisableTorchFunction():
+            for value in gc.get_objects():
+                if type(value) in (torch.Tensor, torch.nn.Parameter) and is_on_device(value):
+                    storage = storage_of(value)
+                    sizes[storage] = 0 if storage is None else storage.nbytes()
+        total = sum(size + -size % _BLOCK_BYTES for size in sizes.values())
+        self.peak = max(self.peak, total)
+        return total
+
+    def most_allocated(self, device: Any = None) -> int:
+        self.allocated()
+        return self.peak
+
+    def reset_peak(self, device: Any = None) -> None:
+        self.peak = self.allocated()
+
+    def free_and_total(self, device: Any = None) -> tuple[int, int]:
+        total = properties().total_memory
+        return max(total - self.allocated(), 0), total
+
+    def statistics(self, device: Any = None) -> dict[str, int]:
+        figures = {"current": self.allocated(), "peak": self.peak}
+        kinds = ("allocated", "reserved", "active", "requested")
+        return defaultdict(int, {f"{kind}_bytes.all.{when}": figures[when] for kind in kinds for when in figures})
+
+    def summary(self, device: Any = None, abbreviated: bool = False) -> str:
+        return f"triton-san's CUDA stand-in: {self.allocated()} bytes allocated, {self.peak} at the most"

@@ -1,0 +1,69 @@
+"""The parts of torch that choose by device without asking a tensor: custom operators, torch.load and torch.compile."""
+
+import functools
+import sys
+from collections import defaultdict
+from typing import Any
+
+import torch
+
+from triton_san.host.cuda.residence import any_on_device, names_device, place_storage
+from triton_san.host.interception import TORCH_NAMESPACES, Function
+
+
+def _route_custom_operators() -> None:
+    """The dispatcher sees CPU tensors, so an operator's CPU slot gets a function that picks the kernel by side."""
+    register = torch.library.Library.impl
+    kernels: dict[str, dict[str, Function]] = defaultdict(dict)
+
+    @functools.wraps(register)
+    def impl(self: Any, op_name: Any, fn: Function, dispatch_key: str = "", **options: Any) -> Any:
+        key = dispatch_key or self.dispatch_key
+        if key not in ("CPU", "CUDA") or self.ns in TORCH_NAMESPACES or fn is torch.library.fallthrough_kernel:
+            return register(self, op_name, fn, dispatch_key, **options)
+        name = (op_name if isinstance(op_name, str) else op_name.name()).rpartition("::")[2]
+        slot = f"{self.ns}/{name}/CPU"
+        sides = kernels[slot]
+
+        def run_for_side(*args: Any, **kwargs: Any) -> Any:
+            with torch._C.DisableTorchFunction():
+                side = "CUDA" if any_on_device(args, kwargs) else "CPU"
+            return (sides.get(side) or next(iter(sides.values())))(*args, **kwargs)
+
+        if slot not in torch.library._impls:
+            sides.clear()
+            register(self, op_name, run_for_side, "CPU", **options)
+        sides[key] = fn
+        return None
+
+    torch.library.Library.impl = impl
+
+
+def _restore_storage(storage: Any, location: str) -> Any:
+    if location != "cpu" and not names_device(location):
+        return None
+    place_storage(storage, on_host=location == "cpu")
+    return storage
+
+
+@functools.cache
+def _say_that_compile_is_off() -> None:
+    print(
+        "triton-san: torch.compile runs eagerly on the CUDA stand-in, so the kernels it would generate are not checked",
+        file=sys.stderr,
+    )
+
+
+def _compile_nothing(model: Any = None, **options: Any) -> Any:
+    """Inductor needs a real driver. The program's own kernels are launched, and checked, all the same."""
+    if model is None:
+        return functools.partial(_compile_nothing, **options)
+    if not options.get("disable"):
+        _say_that_compile_is_off()
+    return model
+
+
+def install() -> None:
+    _route_custom_operators()
+    torch.serialization.register_package(0, lambda storage: None, _restore_storage)
+    torch.compile = functools.wraps(torch.compile)(_compile_nothing)

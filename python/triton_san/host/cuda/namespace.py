@@ -1,0 +1,187 @@
+"""Replaces what `torch.cuda` and `torch.accelerator` would ask of a driver."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from typing import Any, NoReturn
+
+import torch
+
+from triton_san import settings
+from triton_san.host.cuda import card, streams
+from triton_san.host.cuda.residence import DEVICE, HOST, names_device
+from triton_san.host.interception import Function
+
+_CUDA_VERSION = "12.8"
+_LEGACY_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+_UNSUPPORTED = {
+    "CUDA graphs": ("CUDAGraph", "graph", "graph_pool_handle", "make_graphed_callables"),
+    "CUDA's memory pools": ("MemPool", "use_mem_pool", "caching_allocator_alloc"),
+    "CUDA's own libraries": ("cudart", "current_blas_handle", "ExternalStream"),
+    # Torch calls this before anything else that needs the real driver.
+    "this use of CUDA": ("_lazy_init",),
+}
+_WITHOUT_EFFECT = (
+    *("init", "synchronize", "empty_cache", "ipc_collect", "_sleep", "set_sync_debug_mode"),
+    *("set_per_process_memory_fraction", "reset_accumulated_memory_stats", "_record_memory_history"),
+)
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+def _answer(value: Any) -> Function:
+    return lambda *args, **kwargs: value
+
+
+def _refusal(what: str, name: str) -> type:
+    """A class, because programs name some of these in annotations and `isinstance`."""
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError(f"triton-san cannot stand in for {what} (torch.cuda.{name}): there is no real GPU")
+
+    return type(name, (), {"__new__": refuse})
+
+
+def _select(device: Any) -> int:
+    """Returns the device that was current. A negative index selects nothing."""
+    if type(device) is int and device < 0:
+        return -1
+    if device is not None and not names_device(device):
+        raise ValueError(f"Expected a cuda device, but got: {device}")
+    return 0
+
+
+def _properties(device: Any = None) -> card.Properties:
+    _select(device)
+    return card.properties()
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class Generator(torch._C.Generator, metaclass=_AnyGenerator):
+    _device = HOST
+
+    def __new__(cls, device: Any = HOST) -> Generator:
+        on_device = names_device(device)
+        generator = super().__new__(cls, HOST if on_device else device)
+        generator._device = torch.device(device)
+        return generator
+
+    @property
+    def device(self) -> torch.device:
+        return self._device
+
+
+class _LegacyType(type):
+    """Such as `torch.cuda.FloatTensor`."""
+
+    def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
+        _select(device)
+        return getattr(torch, cls.__name__)(*args).to(DEVICE, copy=True)
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, getattr(torch, cls.__name__)) and instance.is_cuda
+
+
+def _devices() -> dict[str, Any]:
+    arch = settings.current().arch
+    return {
+        "is_available": _answer(True),
+        "is_initialized": _answer(True),
+        "device_count": _answer(1),
+        "current_device": _answer(0),
+        "set_device": lambda device: _nothing(_select(device)),
+        "_exchange_device": _select,
+        "_maybe_exchange_device": _select,
+        "get_device_properties": _properties,
+        "get_arch_list": lambda: [f"sm_{arch}"],
+        "is_bf16_supported": lambda including_emulation=True: including_emulation or arch >= 80,
+        "is_current_stream_capturing": _answer(False),
+        "get_sync_debug_mode": _answer(0),
+    }
+
+
+def _streams() -> dict[str, Any]:
+    names = ("Stream", "Event", "StreamContext", "current_stream", "default_stream", "set_stream")
+    return {name: getattr(streams, name) for name in names}
+
+
+def _seeds() -> dict[str, Any]:
+    """Both sides draw from the CPU's generator."""
+    generator = torch.default_generator
+
+    def set_state(new_state: torch.Tensor, device: Any = None) -> None:
+        generator.set_state(new_state)
+
+    def set_states(new_states: Iterable[torch.Tensor]) -> None:
+        for state in new_states:
+            set_state(state)
+
+    return {
+        **dict.fromkeys(("manual_seed", "manual_seed_all"), lambda seed: _nothing(generator.manual_seed(int(seed)))),
+        **dict.fromkeys(("seed", "seed_all"), lambda: _nothing(generator.seed())),
+        "initial_seed": generator.initial_seed,
+        "default_generators": (generator,),
+        "get_rng_state": lambda device=None: generator.get_state(),
+        "get_rng_state_all": lambda: [generator.get_state()],
+        "set_rng_state": set_state,
+        "set_rng_state_all": set_states,
+    }
+
+
+def _memory() -> dict[str, Any]:
+    memory = card.Memory()
+    resets = ("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached")
+    return {
+        **dict.fromkeys(("memory_allocated", "memory_reserved"), memory.allocated),
+        **dict.fromkeys(("max_memory_allocated", "max_memory_reserved"), memory.most_allocated),
+        **dict.fromkeys(resets, memory.reset_peak),
+        **dict.fromkeys(("mem_get_info", "get_memory_info"), memory.free_and_total),
+        "memory_stats": memory.statistics,
+        "memory_summary": memory.summary,
+    }
+
+
+def _in_place_of(original: Any, replacement: Any) -> Any:
+    """torch._dynamo fails to import if two of torch's functions are one object."""
+    if isinstance(replacement, type) or not callable(replacement):
+        return replacement
+    return functools.wraps(original)(lambda *args, **kwargs: replacement(*args, **kwargs))
+
+
+def _replace(modules: Iterable[Any], replacements: dict[str, Any]) -> None:
+    """Only names that this version of torch has."""
+    for module in modules:
+        for name, replacement in replacements.items():
+            if hasattr(module, name):
+                setattr(module, name, _in_place_of(getattr(module, name), replacement))
+
+
+def install() -> None:
+    cuda = torch.cuda
+    shared = {**_devices(), **_streams(), **_seeds(), **_memory(), **dict.fromkeys(_WITHOUT_EFFECT, _nothing)}
+    refusals = {name: _refusal(what, name) for what, names in _UNSUPPORTED.items() for name in names}
+    _replace((cuda, cuda.memory, cuda.random, cuda.streams, cuda.graphs), {**shared, **refusals})
+    _replace(
+        (torch.accelerator,),
+        {
+            **shared,
+            "current_accelerator": _answer(torch.device("cuda")),
+            **dict.fromkeys(("current_device_index", "current_device_idx"), shared["current_device"]),
+            **dict.fromkeys(("set_device_index", "set_device_idx"), shared["set_device"]),
+            "device_index": cuda.device,
+        },
+    )
+    _replace((cuda.nvtx,), dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _nothing))
+    _replace((cuda.profiler,), dict.fromkeys(("start", "stop"), _nothing))
+    for name in (f"{kind}Tensor" for kind in _LEGACY_TYPES):
+        members = {"__module__": "torch.cuda", "dtype": getattr(torch, name).dtype, "is_cuda": True}
+        setattr(cuda, name, _LegacyType(name, (), members))
+    torch.Generator = Generator
+    torch.version.cuda = torch.version.cuda or _CUDA_VERSION

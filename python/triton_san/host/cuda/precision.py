@@ -1,0 +1,89 @@
+"""Mixed precision as CUDA has it: autocast, and products of 16-bit matrices that accumulate in float32."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from triton_san.host.cuda.residence import any_on_device
+from triton_san.host.cuda.tensors import Args, Kwargs, follow_inputs
+from triton_san.host.interception import Function, rule
+
+_NARROW = (torch.float16, torch.bfloat16)
+_PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear")
+_SLOW_FROM_ELEMENTS = 1 << 14
+# CUDA's autocast runs these in float32, and the CPU's leaves them alone.
+_AUTOCAST_TO_FLOAT32 = (
+    *("acos", "asin", "cosh", "erfinv", "exp", "expm1", "log", "log10", "log2", "log1p", "reciprocal", "rsqrt"),
+    *("sinh", "tan", "pow", "__pow__", "softplus", "layer_norm", "group_norm", "cosine_similarity", "logsumexp"),
+    *("softmax", "log_softmax", "sum", "cumsum", "cumprod", "norm", "dist", "renorm"),
+)
+
+
+def _named(names: tuple[str, ...]) -> list[Function]:
+    return [getattr(owner, name) for owner in (torch, Tensor, functional) for name in names if hasattr(owner, name)]
+
+
+def _widen(value: Any) -> Any:
+    return value.float() if isinstance(value, Tensor) and value.dtype in _NARROW else value
+
+
+def _call_widened(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    return function(*map(_widen, args), **{name: _widen(value) for name, value in kwargs.items()})
+
+
+def _multiply(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """Most CPUs multiply float32 many times faster than 16-bit floats, and only CUDA has `out_dtype`."""
+    options = dict(kwargs)
+    dtype, out = options.pop("out_dtype", None), options.pop("out", None)
+    if isinstance(args[-1] if args else None, torch.dtype):
+        dtype, args = args[-1], args[:-1]
+    operands = [value for value in (*args, *options.values()) if isinstance(value, Tensor)]
+    if dtype is None:
+        if (
+            operands[0].dtype not in _NARROW
+            or any(operand.dtype != operands[0].dtype for operand in operands)
+            or max(operand.numel() for operand in operands) < _SLOW_FROM_ELEMENTS
+            or torch.is_autocast_enabled("cpu")
+            or not any_on_device(args, options)
+        ):
+            return follow_inputs(function, args, kwargs)
+        dtype = operands[0].dtype
+    product = _call_widened(function, args, options)
+    return product.to(dtype) if out is None else out.resize_(product.shape).copy_(product)
+
+
+def _autocast_to_float32(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    if torch.is_autocast_enabled("cuda") and kwargs.get("out") is None and any_on_device(args, kwargs):
+        return _call_widened(function, args, kwargs)
+    return follow_inputs(function, args, kwargs)
+
+
+def _mirror_autocast() -> None:
+    """The tensors are really on the CPU, so CUDA's autocast must turn on the CPU's."""
+    enter, leave = torch.autocast.__enter__, torch.autocast.__exit__
+    saved = "_triton_san_cpu_states"
+
+    def set_cpu_state(enabled: bool, dtype: torch.dtype) -> None:
+        torch.set_autocast_enabled("cpu", enabled)
+        torch.set_autocast_dtype("cpu", dtype)
+
+    def enter_both(self: Any) -> Any:
+        if self.device == "cuda":
+            vars(self).setdefault(saved, []).append((torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")))
+            set_cpu_state(self._enabled and self.fast_dtype in _NARROW, self.fast_dtype)
+        return enter(self)
+
+    def leave_both(self: Any, *exception: Any) -> Any:
+        if self.device == "cuda":
+            set_cpu_state(*vars(self)[saved].pop())
+        return leave(self, *exception)
+
+    torch.autocast.__enter__, torch.autocast.__exit__ = enter_both, leave_both
+
+
+def install() -> None:
+    rule(*_named(_PRODUCTS))(_multiply)
+    rule(*_named(_AUTOCAST_TO_FLOAT32))(_autocast_to_float32)
+    _mirror_autocast()

@@ -1,0 +1,107 @@
+"""One torch function mode that sees the program's calls into torch, and hands each to a rule.
+
+Torch's functions stay what they are, so TorchScript and other code that knows them by identity is undisturbed. The
+mode is off while torch serves a call, and is put back on wherever torch calls the program again.
+"""
+
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
+
+Function = Callable[..., Any]
+Rule = Callable[[Function, tuple[Any, ...], dict[str, Any]], Any]
+
+TORCH_NAMESPACES = ("aten", "prims")
+
+
+def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return function(*args, **kwargs)
+
+
+class Interceptor(TorchFunctionMode):
+    def __init__(self) -> None:
+        self.rules: dict[Function, Rule] = {}
+        self.default: Rule = call
+
+    def __torch_function__(
+        self, function: Function, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        if is_dynamo_compiling():
+            return function(*args, **(kwargs or {}))
+        return self.rules.get(function, self.default)(function, args, kwargs or {})
+
+
+interceptor = Interceptor()
+
+
+def rule(*functions: Function) -> Callable[[Rule], Rule]:
+    def register(handle: Rule) -> Rule:
+        interceptor.rules.update(dict.fromkeys(functions, handle))
+        return handle
+
+    return register
+
+
+def intercepted(function: Function) -> Function:
+    """The function, run with the mode on."""
+
+    @functools.wraps(function)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if interceptor in _get_current_function_mode_stack():
+            return function(*args, **kwargs)
+        with interceptor:
+            return function(*args, **kwargs)
+
+    return run
+
+
+def storage_of(tensor: Any) -> Any:
+    """None unless the tensor is plain memory of this process. For use inside a rule."""
+    try:
+        return tensor.untyped_storage() if tensor.is_cpu else None
+    except (RuntimeError, AttributeError):  # sparse and batched tensors have no storage
+        return None
+
+
+def _follow_into_custom_operators() -> None:
+    register = torch.library.Library.impl
+
+    @functools.wraps(register)
+    def impl(self: Any, op_name: Any, fn: Function, dispatch_key: str = "", **options: Any) -> Any:
+        computes = (dispatch_key or self.dispatch_key) in ("", "CPU", "CUDA", "CompositeExplicitAutograd")
+        if computes and self.ns not in TORCH_NAMESPACES and callable(fn) and fn is not torch.library.fallthrough_kernel:
+            fn = intercepted(fn)
+        return register(self, op_name, fn, dispatch_key, **options)
+
+    torch.library.Library.impl = impl
+
+
+def exempt_launches() -> None:
+    """Triton reads the dtype and address of each argument. That is not the program's doing, and must be quick."""
+    from triton.runtime import jit
+
+    create_binder = jit.create_function_from_signature
+
+    def create_exempt_binder(*description: Any) -> Function:
+        bind = create_binder(*description)
+
+        def bind_exempt(*args: Any, **kwargs: Any) -> Any:
+            with torch._C.DisableTorchFunction():
+                return bind(*args, **kwargs)
+
+        return bind_exempt
+
+    jit.create_function_from_signature = create_exempt_binder
+
+
+@functools.cache
+def install() -> None:
+    interceptor.__enter__()
+    torch.autograd._engine_run_backward = intercepted(torch.autograd._engine_run_backward)
+    threading.Thread._bootstrap_inner = intercepted(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
+    _follow_into_custom_operators()

@@ -1,0 +1,242 @@
+"""The CUDA stand-in: where tensors are, how they move, and what torch.cuda answers."""
+
+import copy
+import io
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+import triton
+import triton.language as tl
+from torch.utils.checkpoint import checkpoint
+
+CUDA = torch.device("cuda", 0)
+
+
+@triton.jit
+def double(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    offsets = tl.arange(0, BLOCK)
+    tl.store(out_ptr + offsets, 2 * tl.load(x_ptr + offsets, offsets < n), offsets < n)
+
+
+def doubled(x):
+    assert x.is_cuda
+    out = torch.empty(x.shape, device="cuda")
+    with torch.cuda.device(x.device):
+        double[(1,)](x.contiguous(), out, x.numel(), 16)
+    return out
+
+
+class Double(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return doubled(x)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return doubled(gradient)
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:0", 0, torch.device("cuda"), CUDA], ids=repr)
+def test_every_spelling_of_the_device(device):
+    host = torch.ones(3)
+    made = [
+        torch.ones(3, device=device),
+        torch.tensor([1.0, 1, 1], device=device),
+        torch.ones_like(host, device=device),
+        torch.as_tensor(host, device=device),
+        torch.ops.aten.ones([3], device=torch.device(device)),
+        host.new_ones(3, device=device),
+        host.to(device),
+        host.to(device=device, dtype=torch.float32, non_blocking=True),
+        host.to(device, torch.float32, True),
+        host.cuda(device),
+        torch.nn.LayerNorm(3).to(device).weight,
+        torch.nn.LayerNorm(3, device=device).weight,
+    ]
+    for tensor in made:
+        assert (tensor.device, tensor.is_cuda, tensor.is_cpu, tensor.get_device()) == (CUDA, True, False, 0)
+        assert doubled(tensor).tolist() == [2, 2, 2]
+    assert host.device == torch.device("cpu")
+
+
+def test_a_second_device_is_refused():
+    for use in (lambda: torch.ones(1, device="cuda:1"), lambda: torch.cuda.set_device(1)):
+        with pytest.raises(RuntimeError, match="invalid device ordinal"):
+            use()
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda", "meta"])
+def test_results_stay_on_the_side_of_their_inputs(device):
+    x = torch.ones(2, 2, device=device)
+    results = [x + 1, x[0], x.T @ x, x.half(), x.to(torch.int8), torch.cat([x, x]), *x.max(0), torch.empty_like(x)]
+    results += [torch.nn.functional.softmax(x, 0), torch.tensor(2.0) * x, copy.deepcopy(x), x.new_zeros(1), x.data]
+    assert {result.device.type for result in results} == {device}
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        torch.Tensor.cuda,
+        lambda x: x.to("cuda"),
+        lambda x: x.to(torch.ones(1, device="cuda")),
+        lambda x: x.type_as(torch.ones(1, device="cuda")),
+        lambda x: x.type(torch.cuda.FloatTensor),
+        lambda x: torch.as_tensor(x, device="cuda"),
+    ],
+)
+def test_a_move_copies_and_staying_does_not(move):
+    for host in (torch.zeros(3) * 2, torch.from_numpy(np.zeros(3, np.float32))):
+        device = move(host)
+        assert device.is_cuda and move(device) is device and host.cpu() is host
+        back = device.add_(1).cpu()
+        device.add_(1)
+        assert (host.tolist(), back.tolist(), device.tolist()) == ([0] * 3, [1] * 3, [2] * 3)
+        assert not back.is_cuda and not host.is_cuda
+
+
+def test_an_array_is_copied_to_the_device():
+    array = np.zeros(3)
+    torch.as_tensor(array, device="cuda").add_(1)
+    assert not array.any()
+
+
+def test_default_devices():
+    with torch.device("cuda"):
+        assert torch.ones(1).is_cuda and torch.nn.Linear(1, 1).weight.is_cuda and torch.as_tensor([1]).is_cuda
+        assert not torch.ones(1, device="cpu").is_cuda
+    with torch.device("meta"):
+        assert torch.empty(1).is_meta
+    torch.set_default_device("cuda")
+    try:
+        assert torch.get_default_device() == CUDA
+        x = torch.ones(3, requires_grad=True)
+        Double.apply(x).sum().backward()
+        assert x.grad.is_cuda
+    finally:
+        torch.set_default_device(None)
+    assert not torch.ones(1).is_cuda
+
+
+def test_backward_passes_hooks_and_checkpoints():
+    host, sides = torch.ones(3, requires_grad=True), []
+    x = host.cuda()
+    x.register_hook(lambda gradient: sides.append(gradient.device))
+    checkpoint(Double.apply, Double.apply(x), use_reentrant=True).cpu().backward(torch.ones(3))
+    assert sides == [CUDA] and not host.grad.is_cuda and host.grad.tolist() == [4] * 3
+    (gradient,) = torch.autograd.grad(Double.apply(x).sum(), x)
+    assert gradient.is_cuda
+
+
+def test_other_threads():
+    with ThreadPoolExecutor(1) as pool:
+        assert pool.submit(lambda: doubled(torch.ones(2).cuda())).result().tolist() == [2, 2]
+
+
+def test_a_custom_operator_gets_the_kernel_for_its_side():
+    with torch.library._scoped_library("stand_in", "FRAGMENT") as library:
+        library.define("scale(Tensor x) -> Tensor")
+        library.impl("scale", doubled, "CUDA")
+        library.impl("scale", lambda x: x * 3, "CPU")
+        assert torch.ops.stand_in.scale(torch.ones(1).cuda()).item() == 2
+        assert torch.ops.stand_in.scale(torch.ones(1)).item() == 3
+
+
+def test_generators_and_seeds():
+    generator = torch.Generator(device="cuda")
+    assert generator.device.type == "cuda" and isinstance(torch.default_generator, torch.Generator)
+    draws = [torch.randn(4, device="cuda", generator=generator.manual_seed(1)) for _ in range(2)]
+    torch.cuda.manual_seed_all(1)
+    with torch.random.fork_rng():
+        draws.append(torch.randn(4, device="cuda"))
+    draws.append(torch.randn(4, device="cuda"))
+    assert all(torch.equal(draws[0], draw) for draw in draws)
+
+
+def test_autocast():
+    x = torch.ones(2, 2, device="cuda")
+    with torch.autocast("cuda"):
+        assert torch.is_autocast_enabled() and (x @ x).dtype == torch.float16
+        assert (x @ x).softmax(0).dtype == torch.float32
+        with torch.autocast("cuda", enabled=False):
+            assert (x @ x).dtype == torch.float32
+        with torch.autocast("cuda", torch.bfloat16):
+            assert (x @ x).dtype == torch.bfloat16
+    assert (x @ x).dtype == torch.float32
+
+
+def test_narrow_products_accumulate_in_float32():
+    a = torch.randn(128, 128, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+    exact = a.float() @ a.float()
+    assert torch.equal(a @ a, exact.bfloat16()) and torch.equal(torch.mm(a, a, out_dtype=torch.float32), exact)
+    torch.nn.functional.linear(a, a).sum().backward()
+    assert a.grad.dtype == torch.bfloat16 and a.grad.is_cuda
+
+
+def test_pinned_memory():
+    plain = torch.ones(2)
+    assert plain.pin_memory().is_pinned() and torch.empty(2, pin_memory=True).is_pinned() and not plain.is_pinned()
+    (batch,) = torch.utils.data.DataLoader([plain], pin_memory=True)
+    assert batch.is_pinned() and not batch.is_cuda
+
+
+def test_saving_loading_and_printing():
+    x, file = torch.ones(1, device="cuda"), io.BytesIO()
+    assert repr(x) == "tensor([1.], device='cuda:0')" and x.type() == "torch.cuda.FloatTensor"
+    assert isinstance(x, torch.cuda.FloatTensor) and torch.cuda.LongTensor([1]).is_cuda
+    torch.save(x, file)
+    for device in ("cpu", "cuda"):
+        assert torch.load(io.BytesIO(file.getvalue()), map_location=device).device.type == device
+
+
+def test_torch_and_triton_describe_the_same_card():
+    driver, properties = triton.runtime.driver.active, torch.cuda.get_device_properties("cuda")
+    assert torch.cuda.is_available() and torch.cuda.device_count() == 1 and torch.cuda.is_bf16_supported()
+    assert torch.cuda.get_device_capability() == (9, 0) and driver.get_current_target().arch == 90
+    assert "H100" in torch.cuda.get_device_name(0)
+    assert driver.utils.get_device_properties(0)["multiprocessor_count"] == properties.multi_processor_count == 132
+    assert driver.get_active_torch_device() == CUDA and torch.accelerator.current_accelerator().type == "cuda"
+
+
+def test_streams_events_and_timing():
+    stream, x = torch.cuda.Stream(), torch.ones(2, device="cuda")
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream), torch.cuda.nvtx.range("work"):
+        assert torch.cuda.current_stream() == stream
+        start.record()
+        doubled(x).record_stream(stream)
+        end.record()
+    torch.cuda.synchronize()
+    assert torch.cuda.current_stream() == torch.cuda.default_stream() != stream
+    assert end.query() and start.elapsed_time(end) > 0
+    assert triton.testing.do_bench(lambda: doubled(x), warmup=1, rep=1) > 0
+
+
+def test_memory_figures_count_the_device_alone():
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    kept = [torch.zeros(1 << 20, device=device) for device in ("cpu", "cuda")]
+    assert torch.cuda.memory_allocated() - before == pytest.approx(kept[1].nbytes, rel=0.25)
+    assert torch.cuda.max_memory_allocated() >= kept[1].nbytes
+
+
+def test_what_has_no_stand_in_says_so():
+    for use in (torch.cuda.CUDAGraph, torch.cuda.cudart, lambda: torch.UntypedStorage(1, device="cuda")):
+        with pytest.raises(NotImplementedError, match="triton-san cannot stand in"):
+            use()
+
+
+def test_compiled_and_scripted_functions_run():
+    def shifted(x):
+        return torch.empty_like(x).fill_(1) + torch.zeros(2, device=x.device) + x
+
+    x = torch.ones(2, device="cuda")
+    assert torch.compile(doubled)(x).tolist() == torch.jit.script(shifted)(x).tolist() == [2, 2]
+
+
+@pytest.mark.only("asan")
+def test_unwritten_device_memory_is_reported(found):
+    doubled(torch.empty(4, device="cuda"))
+    assert [finding.kind for finding in found] == ["uninitialized-value"]
