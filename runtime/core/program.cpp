@@ -65,8 +65,8 @@ __attribute__((noinline)) void Program::stop() {
 
 void Program::check_in() {
   polls_left = kPollsBetweenCheckIns;
-  if (on_fiber && pause_is_due())
-    fiber.yield();
+  if (!is_helper)
+    pause_if_due();
   if (launch->cancelled.load(std::memory_order_relaxed))
     stop();
 }

@@ -36,8 +36,8 @@ struct Program {
   i64 index = 0;
   i64 polls_left = 0;
   i64 idle_iterations = 0;
-  bool on_fiber = false; // runs on the thread that launched
-  bool retiring = false; // takes no further turn
+  bool is_helper = false; // runs on one of the pool's threads
+  bool retiring = false;  // takes no further turn
   void *resume_point[5] = {};
   Fiber fiber;
   Pages arena;

@@ -27,18 +27,7 @@ class Scheduler {
 public:
   Status start(const i64 *words, const Options &options) {
     launch.prepare(words, options);
-    used_ = 0;
-    if (launch.instrumented && launch.checks_races())
-      open_live_fibers();
-    if (launch.cooperative) {
-      admit(kUsualResidents);
-    } else {
-      start_on_fiber(fresh_program());
-      for (i64 helper = 1; helper < launch.threads; ++helper)
-        fresh_program();
-      if (launch.threads > 1)
-        pool_.open(launch.threads - 1, help);
-    }
+    own_.start([](void *self) { static_cast<Scheduler *>(self)->run(); }, this);
     return resume();
   }
 
@@ -46,26 +35,22 @@ public:
     // torch.set_flush_denormal must not change a kernel's numbers.
     const unsigned float_control = _mm_getcsr();
     _mm_setcsr(kDefaultFloatControl);
-    deadline = nanoseconds() + kPauseInterval;
-    const bool done = launch.cooperative ? run_cooperative() : run_independent();
+    deadline_ = nanoseconds() + kPauseInterval;
+    own_.resume();
     _mm_setcsr(float_control);
-    if (!done)
+    if (!own_.finished())
       return Status::Paused;
-
-    std::vector<Footprint *> footprints;
-    for (std::size_t i = 0; i < used_; ++i) {
-      merge_counts(*programs_[i]);
-      if (launch.tracks_races)
-        footprints.push_back(&programs_[i]->footprint);
-    }
-    if (launch.instrumented && launch.checks_races())
-      close_live_fibers();
-    if (launch.tracks_races)
-      find_races(launch, footprints);
     if (!launch.faults.empty())
       return Status::Faulty;
     release();
     return Status::Clean;
+  }
+
+  // Works from a program's fiber too, and comes back to it, so pauses leave the schedule as it is.
+  void pause_if_due() {
+    const i64 left = deadline_ - nanoseconds();
+    if (left < 0 || left > kPauseInterval) // the second means that the clock was set back
+      own_.yield();
   }
 
   void release() {
@@ -85,10 +70,30 @@ public:
   std::size_t residents() const { return used_ - spare_.size(); }
 
   Launch launch;
-  i64 deadline = 0;
 
 private:
   static void help(i64 number);
+
+  void run() {
+    const bool watched_live = launch.instrumented && launch.checks_races();
+    if (watched_live)
+      open_live_fibers();
+    if (launch.cooperative)
+      run_cooperative();
+    else
+      run_independent();
+    if (watched_live)
+      close_live_fibers();
+
+    std::vector<Footprint *> footprints;
+    for (std::size_t i = 0; i < used_; ++i) {
+      merge_counts(*programs_[i]);
+      if (launch.tracks_races)
+        footprints.push_back(&programs_[i]->footprint);
+    }
+    if (launch.tracks_races)
+      find_races(launch, footprints);
+  }
 
   Program &fresh_program() {
     if (used_ == programs_.size())
@@ -96,23 +101,20 @@ private:
     Program &program = *programs_[used_++];
     program.launch = &launch;
     program.access = {};
-    program.on_fiber = program.retiring = false;
+    program.is_helper = program.retiring = false;
     program.heap_block = {};
     program.sanitizer_fiber = nullptr;
     return program;
   }
 
-  static void start_on_fiber(Program &program) {
-    program.on_fiber = true;
-    program.retiring = false;
-    program.fiber.start([](void *self) { static_cast<Program *>(self)->run_turns(); }, &program);
-  }
-
-  bool run_independent() {
-    Fiber &own = programs_[0]->fiber;
-    if (!own.finished())
-      own.resume();
-    return own.finished() && (launch.threads == 1 || pool_.close(kPauseInterval));
+  void run_independent() {
+    for (i64 thread = 0; thread < launch.threads; ++thread)
+      fresh_program().is_helper = thread > 0;
+    if (launch.threads > 1)
+      pool_.open(launch.threads - 1, help);
+    programs_[0]->run_turns();
+    while (launch.threads > 1 && !pool_.close(kPauseInterval))
+      own_.yield();
   }
 
   // Starts up to `count` more programs. False if there is none to start, or no room.
@@ -123,7 +125,8 @@ private:
       Program *program = spare_.empty() ? &fresh_program() : spare_.back();
       if (!spare_.empty())
         spare_.pop_back();
-      start_on_fiber(*program);
+      program->retiring = false;
+      program->fiber.start([](void *self) { static_cast<Program *>(self)->run_turns(); }, program);
       ready_.push_back(program);
     }
     return count;
@@ -156,10 +159,11 @@ private:
     return progress;
   }
 
-  bool run_cooperative() {
+  void run_cooperative() {
+    admit(kUsualResidents);
     for (u32 steps = 1; !launch.cancelled; ++steps) {
-      if (steps % 16 == 0 && pause_is_due())
-        return false;
+      if (steps % 64 == 0)
+        pause_if_due();
       // Waiting programs get as many steps as the others do together, and no more.
       if (!ready_.empty() && steps_since_poll_ <= waiting_.size()) {
         Program *program = ready_.front();
@@ -178,7 +182,6 @@ private:
     }
     ready_.clear();
     waiting_.clear();
-    return true;
   }
 
   void report_deadlock() {
@@ -192,6 +195,8 @@ private:
       programs.front()->report_deadlock(programs);
   }
 
+  Fiber own_;
+  i64 deadline_ = 0;
   Pool pool_;
   std::vector<std::unique_ptr<Program>> programs_;
   std::size_t used_ = 0;
@@ -221,11 +226,7 @@ __attribute__((constructor)) void forget_threads_after_fork() {
 
 } // namespace
 
-bool pause_is_due() {
-  // The second test notices a clock that was set back.
-  const i64 left = scheduler->deadline - nanoseconds();
-  return left < 0 || left > kPauseInterval;
-}
+void pause_if_due() { scheduler->pause_if_due(); }
 
 bool has_too_many_residents() { return scheduler->residents() > kUsualResidents; }
 

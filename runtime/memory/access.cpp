@@ -108,7 +108,7 @@ TRITON_SAN_EXPORT void triton_san_atomic(Program *program, i64 site, const u8 *v
   if (old && program->plan.active_lanes != event.site.lanes())
     fill_tile(old, event.site.lanes(), event.site.size, 0);
   run_atomic(event, values, expected, old);
-  if (event.site.observes)
+  if (event.site.observes || event.site.orders_lanes)
     program->give_way();
 }
 

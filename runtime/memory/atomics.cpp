@@ -115,7 +115,7 @@ bool has_private_counts(const Program &program) {
 }
 
 u64 shift_to_private_counts(Program &program) {
-  if (program.on_fiber)
+  if (!program.is_helper)
     return 0;
   const Block &storage = program.launch->tensor(program.plan.origin).storage;
   program.counts.resize(program.launch->tensors.size());

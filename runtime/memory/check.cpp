@@ -64,11 +64,13 @@ Verdict judge_lane(const Event &event, i64 lane) {
   if (access.traced_address && (*access.traced_address)[lane].wrapped() && launch.kernel->checks != Checks::None)
     return Verdict::Wrapped;
   const Tensor &tensor = launch.tensor(program.plan.origin_of(lane));
-  if (tensor.bounded ? !tensor.storage.holds(address, size)
+  // A misaligned element that hangs over the end is still first of all misaligned.
+  const bool misaligned = address & (size - 1);
+  if (tensor.bounded ? !tensor.storage.holds(address, misaligned ? 1 : size)
                      : !is_in_allocation(program, address, size) &&
                            !is_addressable(launch.mappings, address, size, event.site.writes()))
     return Verdict::OutOfBounds;
-  if (address & (size - 1))
+  if (misaligned)
     return Verdict::Misaligned;
   return !tensor.bounded || tensor.view.holds(address, size) ? Verdict::Fine : Verdict::OutsideView;
 }

@@ -74,7 +74,7 @@ class Graph:
         self.inputs = defaultdict(list, self.senders)
         for op in walk(body):
             if op.name not in CONTROL:
-                self.inputs.update(dict.fromkeys(op.results, list(feeds(op))))
+                self.inputs.update({result: list(feeds(op)) for result in op.results})
         self.outputs = defaultdict(list)
         for value, inputs in self.inputs.items():
             for source in inputs:

@@ -4,7 +4,7 @@ After `pointers += BLOCK * stride`, a tile of pointers is its first value plus a
 so, it keeps its shape of rows and columns in every iteration, and one range test still clears it.
 """
 
-from triton_san.ttir.ir import Block, Builder, Kernel, Op, Region, Value, constant_of, substitute
+from triton_san.ttir.ir import Block, Builder, Kernel, Op, Region, Value, constant_of, substitute, under_views
 from triton_san.ttir.types import I64
 from triton_san.ttir.views import ALWAYS_ZERO, bit_count
 
@@ -12,8 +12,7 @@ _ADDS = ("tt.addptr", "arith.addi")
 
 
 def _is_uniform(value: Value) -> bool:
-    view = value.made_by("san.view")
-    return not value.type.shape or constant_of(value) is not None or bool(view and _is_uniform(view.operands[0]))
+    return not under_views(value).type.shape or constant_of(value) is not None
 
 
 def _steps(start: Value, end: Value) -> list[tuple[Op, Value]] | None:

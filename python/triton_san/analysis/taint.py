@@ -16,7 +16,7 @@ from functools import reduce
 from triton_san.abi import Operation
 from triton_san.analysis.flow import CONTROL, Companions, Graph, accesses
 from triton_san.analysis.masks import Condition, conditions
-from triton_san.ttir.ir import Builder, Kernel, Op, Region, Stack, Value, constant_of
+from triton_san.ttir.ir import Builder, Kernel, Op, Region, Stack, Value, constant_of, under_views
 from triton_san.ttir.types import Type
 from triton_san.ttir.views import View, compose, identity
 
@@ -191,7 +191,7 @@ class _Taints(Companions):
         if op.result.type.bits == 1:
             return {"arith.andi": 0, "arith.ori": 1}.get(op.name)
         # A taint that all lanes share is a scalar, and would not stay one.
-        is_flag = operand.made_by("arith.extui", "arith.uitofp", "arith.select") is not None
+        is_flag = under_views(operand).made_by("arith.extui", "arith.uitofp", "arith.select") is not None
         if op.name in ("arith.mulf", "arith.muli", "arith.andi") and (op.result in self.varying or is_flag):
             return 0
         return None
@@ -207,12 +207,7 @@ class _Taints(Companions):
 
 
 def _varies(op: Op, cause: str) -> bool:
-    if cause != DIVISION:
-        return bool(op.result.type.shape)
-    divisor = op.operands[1]
-    while view := divisor.made_by("san.view"):
-        divisor = view.operands[0]
-    return bool(divisor.type.shape)
+    return bool((under_views(op.operands[1]) if cause == DIVISION else op.result).type.shape)
 
 
 def track_taints(kernel: Kernel, unwritten: frozenset[int]) -> list[Source]:

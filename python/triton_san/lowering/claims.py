@@ -12,6 +12,7 @@ from triton_san.lowering.target import Target
 from triton_san.lowering.tracing import rarely
 from triton_san.ttir.ir import PREDICATES, Builder, Op, Value
 
+_HOST_ALIGNMENT = 64  # of a tensor here; on a GPU it is more, so a larger claim may be true there
 _HINTS = ("multiple_of", "max_contiguous", "max_constancy")  # as in runtime/core/claims.cpp
 _NOTHING, _SIGNED, _UNSIGNED, _HEXADECIMAL, _DOUBLE, _POINTER = range(6)  # as in runtime/core/print.cpp
 
@@ -46,6 +47,8 @@ def _hint(function: Function, op: Op) -> None:
         return
     value, hint, claims = op.operands[0], op.attributes["hint"], op.attributes["claims"]
     shape = value.type.shape or (1,)
+    if hint == "multiple_of" and value.type.is_pointer:
+        claims = [min(claim, _HOST_ALIGNMENT) for claim in claims]
     site = function.add_site(op.stack, value.type, facts={"hint": hint, "claims": claims})
     facts = [_HINTS.index(hint), value.type.size, value.type.step, len(claims), *shape[: len(claims)], *claims]
     function.call("hint", [function.program, site, function.in_memory(value), function.constant_data(llvm.I64, facts)])

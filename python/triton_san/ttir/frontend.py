@@ -93,6 +93,15 @@ class _Generator(code_generator.CodeGenerator):
         self.builder.set_loc(location)
         return result
 
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        # In `a * b * c` both products start at `a`, so the outer one is placed where the inner one ends.
+        if self.notes and isinstance(node.left, ast.BinOp) and node.left.end_lineno and node.left.end_col_offset:
+            column = getattr(self, "begin_col", 0) + node.left.end_col_offset
+            location = self.builder.create_loc(self.file_name, self.begin_line + node.left.end_lineno, column)
+            name = self.name_loc_as_prefix
+            self.builder.set_loc(self.builder.create_name_loc(name, location) if name else location)
+        return super().visit_BinOp(node)
+
     def visit_FunctionDef(self, node: ast.FunctionDef) -> None:
         super().visit_FunctionDef(node)
         if not self.notes:

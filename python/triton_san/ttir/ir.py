@@ -132,11 +132,15 @@ def substitute(region: Region, replacements: Mapping[Value, Value]) -> None:
         op.named = {name: final(value) for name, value in op.named.items()}
 
 
-def constant_of(value: Value) -> int | None:
-    """The bits in every lane, if they are one constant. Integers are signed."""
+def under_views(value: Value) -> Value:
     while view := value.made_by("san.view"):
         value = view.operands[0]
-    op = value.made_by("arith.constant")
+    return value
+
+
+def constant_of(value: Value) -> int | None:
+    """The bits in every lane, if they are one constant. Integers are signed."""
+    op = under_views(value).made_by("arith.constant")
     return op.attributes["value"] if op else None
 
 

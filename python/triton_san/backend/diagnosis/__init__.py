@@ -4,13 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from triton_san.abi import UNKNOWN_ORIGIN
 from triton_san.backend.callers import user_frame
 from triton_san.backend.diagnosis import memory, races, values
 from triton_san.backend.diagnosis.facts import Fault, Launch
 from triton_san.backend.diagnosis.verdicts import settle_live_reports
 from triton_san.report.finding import Finding
 
-__all__ = ["Launch", "explain", "settle_live_reports"]
+__all__ = ["Launch", "explain", "settle_live_reports", "without_echoes"]
 
 # By the runtime's name for the fault.
 _EXPLAINERS: dict[str, Callable[[Launch, Fault], Finding]] = {
@@ -29,7 +30,22 @@ _EXPLAINERS: dict[str, Callable[[Launch, Fault], Finding]] = {
     "lane-conflict": races.lane_conflict,
     "deadlock": races.deadlock,
 }
+_GRAVER = {"outside-view": "out-of-bounds", "same-value-race": "data-race"}
 _VERDICTS = {"out-of-bounds": memory.ask_asan, "data-race": races.ask_tsan, "same-value-race": races.ask_tsan}
+
+
+def without_echoes(faults: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Drops a warning about an access that has an error of the same family: the one fix mends both."""
+
+    def accesses(fault: dict[str, Any]) -> set[tuple[int, int]]:
+        return {(fault["site"], fault["origin"]), (fault["cause"], fault["other_origin"])} - {(-1, UNKNOWN_ORIGIN)}
+
+    def is_echo(fault: dict[str, Any]) -> bool:
+        return any(
+            other["kind"] == _GRAVER.get(fault["kind"]) and accesses(other) & accesses(fault) for other in faults
+        )
+
+    return [fault for fault in faults if not is_echo(fault)]
 
 
 def explain(launch: Launch, fields: dict[str, Any]) -> tuple[Finding, Callable[[], str | None]]:

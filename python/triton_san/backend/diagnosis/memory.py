@@ -48,7 +48,8 @@ def _advice(site: description.Site, fault: Fault, tensor: TensorFacts) -> str | 
     lanes, count = fault.runs(), sum(last - first + 1 for first, last in fault.runs())
     if any(stride == 0 and extent > 1 for extent, stride in zip(tensor.shape or (), tensor.strides, strict=True)):
         return f"`{tensor.name}` is expanded, with a stride of 0: use its strides, or pass it .contiguous()"
-    if not site.facts["masked"] and site.shape and count < site.rows * site.columns:
+    is_tail = lanes[0][0] > 0 and lanes[-1][1] == site.rows * site.columns - 1
+    if not site.facts["masked"] and is_tail:
         return f"this {noun_of(site)} has no mask"
     is_last_active = count == 1 and lanes[0][1] == fault.runs("active")[-1][1]
     if site.facts["masked"] and site.shape and is_last_active and fault.details["address"] == tensor.storage.stop:
@@ -95,6 +96,9 @@ def out_of_bounds(launch: Launch, fault: Fault) -> Finding:
     site, tensor = launch.kernel.sites[fault.site], launch.tensor(fault.origin)
     if not tensor or tensor.shape is None or _was_freed(tensor.storage.start):
         return _stray_pointer(launch, fault)
+    if not tensor.storage and 0 not in tensor.shape:
+        message = f"touches `{tensor.name}`, whose storage has been freed by resizing it to nothing"
+        return _finding("use-after-free", launch, fault, message, [], None, "freed")
     before, past = (
         tensor.storage.start - fault.details["lowest"],
         fault.details["highest"] + site.size - tensor.storage.stop,

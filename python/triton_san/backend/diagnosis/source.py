@@ -18,11 +18,13 @@ def operation(symbol: str) -> Wanted:
 
 
 @lru_cache(64)
-def _nodes_by_start(text: str) -> dict[tuple[int, int], list[ast.expr | ast.stmt]]:
-    """Outermost first."""
+def _nodes_by_place(text: str) -> dict[tuple[int, int], list[ast.expr | ast.stmt]]:
+    """Outermost first, by where ttir/frontend.py places them."""
     nodes: dict[tuple[int, int], list[ast.expr | ast.stmt]] = {}
     for node in ast.walk(ast.parse(text)):
-        if isinstance(node, ast.expr | ast.stmt):
+        if isinstance(node, ast.BinOp) and isinstance(node.left, ast.BinOp):
+            nodes.setdefault((node.left.end_lineno or 0, node.left.end_col_offset or 0), []).append(node)
+        elif isinstance(node, ast.expr | ast.stmt):
             nodes.setdefault((node.lineno, node.col_offset), []).append(node)
     return nodes
 
@@ -33,19 +35,21 @@ def _frame(place: Sequence[Any], functions: Sequence[dict[str, Any]], wanted: Wa
     if not candidates:
         return Frame(name, file, line, column, source=linecache.getline(file, line).rstrip())
     function = max(candidates, key=lambda one: one["line"])
-    indent, row = function["indent"], line - function["line"] + 1
-    text = function["text"].split("\n")[row - 1].rstrip()
+    indent = function["indent"]
+    row, start = line - function["line"] + 1, max(column - 1 - indent, 0)
 
-    nodes = _nodes_by_start(function["text"]).get((row, column - 1 - indent), [])
+    nodes = _nodes_by_place(function["text"]).get((row, start), [])
     # In `tl.load(p).to(t)` both calls start here, and the inner one is the access.
     calls = [node for node in reversed(nodes) if isinstance(node, ast.Call)]
     node = next(iter([*filter(wanted or (lambda _: False), reversed(nodes)), *calls, *nodes]), None)
+    row, start = (node.lineno, node.col_offset) if node else (row, start)
     end = node.end_col_offset if node and node.end_lineno == row else None
+    text = function["text"].split("\n")[row - 1].rstrip()
 
     def to_column(offset: int | None) -> int:  # Python counts bytes
         return indent + len(text.encode()[:offset].decode(errors="ignore")) + 1
 
-    return Frame(name, file, line, to_column(max(column - 1 - indent, 0)), to_column(end), " " * indent + text)
+    return Frame(name, file, function["line"] + row - 1, to_column(start), to_column(end), " " * indent + text)
 
 
 def frames_of(

@@ -49,7 +49,7 @@ def overflow(launch: Launch, fault: Fault) -> Finding:
 
 def taint(launch: Launch, fault: Fault) -> Finding:
     origin_of_taint, access = launch.kernel.sources[fault.cause], launch.kernel.sites[fault.site]
-    use = f"{'the address of' if fault.details['in_address'] else 'the value stored by'} this {noun_of(access)}"
+    use = f"{'the address of' if fault.details['in_address'] else 'the value of'} this {noun_of(access)}"
     sink = "an address" if fault.details["in_address"] else f"a value stored through {launch.target(fault.origin)}"
     origins = origin_of_taint.origins
     origin = origins[0] if len(origins) == 1 else UNKNOWN_ORIGIN
