@@ -1,21 +1,36 @@
 """Runs many elementwise expressions in one kernel, since compiling costs far more than running."""
 
+import inspect
 import linecache
+from unittest import mock
 
 import numpy as np
 import torch
 import triton
 import triton.language as tl
+from triton.language import core
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda
 from triton.language.extra.hip import libdevice as hip
 
 
-def evaluate(expressions, **inputs):
+def functions_of(library):
+    return {name: value for name, value in vars(library).items() if inspect.isfunction(value)}
+
+
+def overloads_of(function):
+    """The table that a function hands to `extern_elementwise`."""
+    operands = [None for name in inspect.signature(function).parameters if not name.startswith("_")]
+    with mock.patch.object(core, "extern_elementwise") as call:
+        function(*operands, _semantic=mock.Mock())
+    return call.call_args.args[3]
+
+
+def evaluate(expressions, device="cpu", **inputs):
     """Maps each expression over the named arrays to its values. `expressions` gives each one's numpy type."""
     (lanes,) = {len(array) for array in inputs.values()}
-    tensors = {name: torch.from_numpy(np.ascontiguousarray(array)) for name, array in inputs.items()}
-    results = {text: torch.from_numpy(np.zeros(lanes, dtype)) for text, dtype in expressions.items()}
+    tensors = {name: torch.from_numpy(np.ascontiguousarray(array)).to(device) for name, array in inputs.items()}
+    results = {text: torch.from_numpy(np.zeros(lanes, dtype)).to(device) for text, dtype in expressions.items()}
     parameters = [f"{name}_ptr" for name in inputs] + [f"out{index}" for index in range(len(results))]
     lines = [
         f"def kernel({', '.join(parameters)}):\n",
@@ -28,7 +43,7 @@ def evaluate(expressions, **inputs):
     scope = {"__name__": __name__, "tl": tl, "libdevice": libdevice, "cuda": cuda, "hip": hip}
     exec(compile("".join(lines), file, "exec"), scope)
     triton.jit(scope["kernel"])[(1,)](*tensors.values(), *results.values())
-    return {text: tensor.numpy() for text, tensor in results.items()}
+    return {text: tensor.cpu().numpy() for text, tensor in results.items()}
 
 
 def errors_in_ulps(actual, expected):

@@ -1,6 +1,5 @@
 """Every libdevice function of the installed Triton links, however a kernel comes by it."""
 
-import inspect
 from unittest import mock
 
 import pytest
@@ -8,6 +7,7 @@ import torch
 import triton
 import triton.language as tl
 import triton.language.extra.libdevice as portable
+from lanewise import functions_of, overloads_of
 from triton.language import core
 from triton.language.extra import libdevice
 from triton.language.extra.cuda import libdevice as cuda
@@ -16,7 +16,6 @@ from triton.language.extra.hip import libdevice as hip
 from triton.language.extra.hip.libdevice import tanh as hip_tanh
 from triton.language.extra.libdevice import tanh
 from triton.language.extra.libdevice import tanh as renamed
-
 from triton_san.backend import pipeline
 from triton_san.lowering import module
 from triton_san.ttir import frontend
@@ -24,18 +23,6 @@ from triton_san.ttir.ir import Block, Builder, Kernel, UnsupportedError
 from triton_san.ttir.types import Type
 
 pytestmark = pytest.mark.only("asan")
-
-
-def functions_of(library):
-    return {name: value for name, value in vars(library).items() if inspect.isfunction(value)}
-
-
-def overloads_of(function):
-    """The table that a function hands to `extern_elementwise`."""
-    operands = [None for name in inspect.signature(function).parameters if not name.startswith("_")]
-    with mock.patch.object(core, "extern_elementwise") as call:
-        function(*operands, _semantic=mock.Mock())
-    return call.call_args.args[3]
 
 
 def test_every_portable_name_has_a_body():
@@ -100,7 +87,7 @@ def test_every_way_to_reach_a_function():
             hip_tanh(x),
             captured(x),
             helper(x),
-            apply(tanh, x),
+            apply(tl.constexpr(tanh), x),
             local.tanh(x),
             libdevice.fast_tanhf(x),
             tl.extra.libdevice.tanh(x),
