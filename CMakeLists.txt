@@ -15,6 +15,9 @@ if(TRITON_SAN_WERROR)
 endif()
 
 set(TRITON_SAN_NATIVE triton_san/native)
+if(SKBUILD_STATE STREQUAL "editable") # the package looks for its native parts beside its sources
+  set(TRITON_SAN_NATIVE ${CMAKE_SOURCE_DIR}/python/triton_san/native)
+endif()
 add_subdirectory(llvm-passes)
 add_subdirectory(runtime)
 

@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# The ways to get an LLVM. Each sets $llvm to its prefix.
+
+llvm_from_distribution() {
+    local major
+    update_package_lists
+    for major in 22 21 20 19; do
+        if [[ $(apt-cache show "libclang-rt-$major-dev" 2>/dev/null) ]]; then
+            install_packages "clang-$major" "llvm-$major-dev" "libclang-rt-$major-dev"
+            llvm=/usr/lib/llvm-$major
+            return
+        fi
+    done
+    say "This distribution has no LLVM 19 to 22"
+    llvm_from_conda
+}
+
+llvm_from_conda() {
+    local conda
+    llvm=$PWD/build/llvm-conda
+    if scripts/find-llvm.sh "$llvm" &>/dev/null; then return; fi
+    if ! conda=$(type -P micromamba || type -P mamba || type -P conda); then
+        scripts/find-llvm.sh >/dev/null || true
+        fail "to take LLVM from conda-forge, without root, put micromamba, mamba or conda on PATH"
+    fi
+    say "Installing LLVM from conda-forge into $llvm"
+    rm -rf "$llvm"
+    "$conda" create -qy -p "$llvm" --override-channels -c conda-forge \
+        'clangxx>=19,<23' llvmdev compiler-rt 'clang-format' >&2
+}
+
+check_llvm_source() {
+    local part major
+    for part in llvm clang compiler-rt; do
+        [[ -f $1/$part/CMakeLists.txt ]] || fail "$1 is not an llvm-project checkout: it has no $part/CMakeLists.txt"
+    done
+    major=$(sed -n 's/^ *set(LLVM_VERSION_MAJOR \([0-9]*\))/\1/p' "$1/cmake/Modules/LLVMVersion.cmake" 2>/dev/null) || true
+    ((${major:-0} >= 19 && major <= 22)) || fail "$1 holds LLVM ${major:-18 or older}; triton-san needs 19 to 22"
+}
+
+llvm_from_source() {
+    have c++ || install_packages g++
+    llvm=$PWD/build/llvm-source/install
+    say "Compiling LLVM, clang and compiler-rt from $1, which can take hours"
+    cmake -S "$1/llvm" -B build/llvm-source/objects -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX="$llvm" \
+        -DLLVM_ENABLE_PROJECTS=clang -DLLVM_ENABLE_RUNTIMES=compiler-rt -DLLVM_TARGETS_TO_BUILD=X86 \
+        -DLLVM_LINK_LLVM_DYLIB=ON -DLLVM_INSTALL_UTILS=ON -DLLVM_INCLUDE_TESTS=OFF -DLLVM_INCLUDE_BENCHMARKS=OFF
+    cmake --build build/llvm-source/objects --target install
+}
