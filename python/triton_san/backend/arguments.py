@@ -6,8 +6,9 @@ import struct
 from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_float, c_uint32
 from dataclasses import dataclass
+from functools import reduce
 from itertools import chain
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import torch
@@ -31,22 +32,24 @@ class Parameter:
     get: Getter
 
 
+def _then(get: Getter, *steps: Callable[[Any], Any]) -> Getter:
+    return lambda arguments: reduce(lambda value, step: step(value), steps, get(arguments))
+
+
 def _descriptor_parts(name: str, type: str, get: Getter, has_rounding: bool) -> Iterator[Parameter]:
     """Once descriptors are rewritten to pointers, a kernel takes shape and strides twice."""
     element, _, block = type.partition("<")[2].partition("[")
     rank = block.partition("]")[0].count(",") + 1
     sizes = [
-        Parameter(
-            f"{name}.{field}[{axis}]", "i64", lambda args, field=field, axis=axis: getattr(get(args), field)[axis]
-        )  # type: ignore[misc]
+        Parameter(f"{name}.{field}[{axis}]", "i64", _then(get, attrgetter(field), itemgetter(axis)))
         for field in ("shape", "strides")
         for axis in range(rank)
     ]
-    yield Parameter(name, f"*{element}", lambda args: get(args).base)
+    yield Parameter(name, f"*{element}", _then(get, attrgetter("base")))
     yield from sizes
     yield Parameter(f"{name}.padding", "u1", lambda args: get(args).padding == "nan")
     if has_rounding:
-        yield Parameter(f"{name}.round_f32_to_tf32", "u1", lambda args: get(args).round_f32_to_tf32)
+        yield Parameter(f"{name}.round_f32_to_tf32", "u1", _then(get, attrgetter("round_f32_to_tf32")))
     yield from sizes
 
 
@@ -60,7 +63,7 @@ def flatten(source: Any, count: int) -> list[Parameter]:
         if isinstance(type, tuple):
             labels = [f".{field}" for field in getattr(type, "_fields", ())] or [f"[{i}]" for i in range(len(type))]
             for i, (label, inner) in enumerate(zip(labels, type, strict=True)):
-                yield from visit(name + label, inner, (*path, i), lambda args, i=i: get(args)[i], has_rounding)  # type: ignore[misc]
+                yield from visit(name + label, inner, (*path, i), _then(get, itemgetter(i)), has_rounding)
         elif type.startswith("tensordesc"):
             yield from _descriptor_parts(name, type, get, has_rounding)
         else:

@@ -6,6 +6,7 @@ The sum equals the tile wherever no narrow arithmetic wrapped, which `tracing` c
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from llvmlite import ir
 
@@ -15,7 +16,7 @@ from triton_san.lowering.function import Function
 from triton_san.ttir.ir import Value, constant_of
 from triton_san.ttir.views import View, compose, identity
 
-Number = int | ir.Value  # an i64, known when compiling or when running
+Number: TypeAlias = int | ir.Value  # an i64, known when compiling or when running
 
 
 def as_value(number: Number) -> ir.Value:
@@ -71,7 +72,7 @@ class Sum:
 def as_sum(function: Function, value: Value) -> Sum:
     if (Sum, value) not in function.facts:
         function.facts[Sum, value] = _take_apart(function, value)
-    return function.facts[Sum, value]  # type: ignore[no-any-return]
+    return function.facts[Sum, value]
 
 
 def _take_apart(function: Function, value: Value) -> Sum:

@@ -1,7 +1,6 @@
 """Lowers a whole kernel."""
 
 from dataclasses import asdict
-from functools import partial
 from importlib import import_module
 
 from llvmlite import ir
@@ -26,7 +25,7 @@ for _family in ("integers", "floats", "functions", "memory", "reductions", "dot"
 def lower(kernel: Kernel, target: Target) -> tuple[str, Description]:
     """Returns LLVM IR and its description. The kernel is changed on the way."""
     analysis = analyse(kernel, target.checks, target.unwritten)
-    rewrite(kernel.body, {name: partial(rule, target=target) for name, rule in EXPANSIONS.items()})
+    rewrite(kernel.body, dict.fromkeys(EXPANSIONS, lambda builder, op: EXPANSIONS[op.name](builder, op, target)))
 
     module = ir.Module(context=ir.Context())
     function = Function(module, kernel, analysis.wraps, target)

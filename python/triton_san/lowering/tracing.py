@@ -166,7 +166,7 @@ class Expression:
             sites[op] = self.function.add_site(
                 op.stack, op.result.type, facts={"operator": "+-*"[WRAPPING.index(op.name)]}
             )
-        return sites[op]  # type: ignore[no-any-return]
+        return sites[op]
 
     def add_conditions(self, conditions: Sequence[Condition], lanes: int) -> None:
         """Each is a scalar or an ordering of signed integers."""

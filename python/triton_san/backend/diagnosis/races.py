@@ -151,9 +151,8 @@ def deadlock(launch: Launch, fault: Fault) -> Finding:
         launch.element(fault.origin, details["address"]),
         _value(launch, fault.site, fault.origin, details["value"]),
     )
-    notes = [
-        f"waiting, of {launch.grid}: {', '.join(named)}{f' and {count - len(named)} more' if count > len(named) else ''}"
-    ]
+    others = f" and {count - len(named)} more" if count > len(named) else ""
+    notes = [f"waiting, of {launch.grid}: {', '.join(named)}{others}"]
     notes += [f"{counted(details['unstarted'], 'program')} never started"] * bool(details["unstarted"])
     return Finding(
         "deadlock",

@@ -34,13 +34,12 @@ def overflow(launch: Launch, fault: Fault) -> Finding:
     true = {"+": left + right, "-": left - right, "*": left * right}[symbol]
     label = f"{left} {symbol} {right} is {true}, and wraps to {show_value(true, wrap.element)}"
     site = launch.site(fault.cause, fault.program, fault.origin, label=label, wanted=source.operation(symbol))
+    derailed = f"the {noun_of(access)} through {launch.target(fault.origin)}"
     went, meant = (launch.element(fault.origin, fault.details[name]) for name in ("address", "exact"))
     return Finding(
         "integer-overflow",
         launch.kernel.name,
-        f"`{source.text_of(site.stack[0])}` overflows int{wrap.element[1:]} and derails a {noun_of(access)} through {launch.target(fault.origin)}".replace(
-            "a atomic", "an atomic"
-        ),
+        f"`{source.text_of(site.stack[0])}` overflows int{wrap.element[1:]} and derails {derailed}",
         [site, launch.access(fault, f"goes to {went} instead of {meant}")],
         notes=[launch.where(fault), *launch.tensor_notes(fault.origin)],
         help=_widening_advice(site),
