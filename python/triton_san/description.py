@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from triton_san.abi import Operation
@@ -52,4 +52,5 @@ class Description:
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Description:
         sites = [Site(**site) for site in fields["sites"]]
-        return cls(**fields | {"sites": sites, "sources": [TaintSource(**source) for source in fields["sources"]]})
+        sources = [TaintSource(**source) for source in fields["sources"]]
+        return replace(cls(**fields), sites=sites, sources=sources)

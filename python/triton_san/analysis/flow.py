@@ -39,7 +39,7 @@ def _channels_of(op: Op) -> Iterator[Channel]:
 
 
 def find_channels(body: Region) -> list[Channel]:
-    channels = []
+    channels: list[Channel] = []
     branches = defaultdict(list)
     for op in walk(body):
         channels += _channels_of(op)

@@ -4,6 +4,7 @@ import ctypes
 import os
 from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 from triton_san import settings
 from triton_san.abi import Level
@@ -12,7 +13,7 @@ from triton_san.installation import InstallationError, native_file
 LEVEL_VARIABLE = "TRITON_SAN_CPU"
 
 _WORD, _POINTER = ctypes.c_int64, ctypes.c_void_p
-_SIGNATURES = {
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
     "configure": (None, _POINTER),
     "launch": (_WORD, ctypes.c_char_p),
     "resume": (_WORD,),
