@@ -19,14 +19,8 @@ _BINARY = {
     "arith.mulf": "fmul",
     **dict.fromkeys(("arith.divf", "tt.precise_divf", "tt.approx_divf"), "fdiv"),
 }
-_INTRINSICS = {
-    "arith.minnumf": "minnum",
-    "arith.maxnumf": "maxnum",
-    "arith.minimumf": "minimum",
-    "arith.maximumf": "maximum",
-    "math.sqrt": "sqrt",
-    "tt.precise_sqrt": "sqrt",
-}
+_EXTREMES = {"arith.minnumf": "<", "arith.maxnumf": ">", "arith.minimumf": "<", "arith.maximumf": ">"}
+_INTRINSICS = {"math.sqrt": "sqrt", "tt.precise_sqrt": "sqrt"}
 # Without these instructions LLVM would call libm once for each lane.
 _NEEDS_AVX2 = {"math.floor": "floor", "math.ceil": "ceil", "math.fma": "fma"}
 _TOWARD_ZERO = 0
@@ -44,7 +38,7 @@ def libdevice_name(name: str, value: Value) -> str:
     return f"__nv_{name}{'f' * (value.type.bits == 32)}"
 
 
-@expansion(*_BINARY, *_INTRINSICS, "arith.cmpf", "arith.fptosi", "arith.fptoui")
+@expansion(*_BINARY, *_EXTREMES, *_INTRINSICS, "arith.cmpf", "arith.fptosi", "arith.fptoui")
 def in_single_precision(builder: Builder, op: Op, target: Target) -> Value | None:
     if not op.operands[0].type.is_narrow_float:
         return None
@@ -140,6 +134,14 @@ def _narrow(lanes: Lanes, op: Op, value: ir.Value) -> ir.Value:
 @elementwise(*_BINARY)
 def _binary(lanes: Lanes, op: Op, left: ir.Value, right: ir.Value) -> ir.Value:
     return getattr(lanes.builder, _BINARY[op.name])(left, right)
+
+
+@elementwise(*_EXTREMES)
+def _extreme(lanes: Lanes, op: Op, left: ir.Value, right: ir.Value) -> ir.Value:
+    """LLVM would narrow its own intrinsics back to f16, and then call libm once for each lane."""
+    builder, tested = lanes.builder, right if op.name.endswith("numf") else left
+    right_if_unordered = builder.select(builder.fcmp_ordered(_EXTREMES[op.name], left, right), left, right)
+    return builder.select(builder.fcmp_unordered("uno", tested, tested), left, right_if_unordered)
 
 
 @elementwise(*_INTRINSICS, *_NEEDS_AVX2)

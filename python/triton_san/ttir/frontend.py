@@ -18,7 +18,7 @@ from triton.compiler import code_generator
 from triton.language.semantic import TritonSemantic
 
 from triton_san.ttir.ir import SourceFunction
-from triton_san.ttir.normalize import HINT_PREFIX, UNSIGNED_ATTRIBUTE
+from triton_san.ttir.normalize import EXTREME_PREFIX, HINT_PREFIX, UNSIGNED_ATTRIBUTE
 from triton_san.ttir.parser import FUNCTIONS_ATTRIBUTE
 
 _NOTES_KEY = "triton_san"
@@ -46,6 +46,23 @@ class _Semantic(TritonSemantic):
 
     def mul(self, *args: Any, **kwargs: Any) -> Any:
         return self._arithmetic(super().mul(*args, **kwargs))
+
+    def _float_extreme(self, name: str, descriptor: Any, value: Any, offsets: Any) -> Any:
+        """Triton cannot turn these into accesses through pointers, so they travel as a marked addition."""
+        self._descriptor_atomic_min_max_supported(descriptor.dtype)
+        type = value.type.to_ir(self.builder)
+        marked = self.builder.create_extern_elementwise("", "", EXTREME_PREFIX + name, [value.handle], type, False)
+        return self.descriptor_atomic_add(descriptor, tl.tensor(marked, value.type), offsets)
+
+    def descriptor_atomic_min(self, desc: Any, value: Any, offsets: Any) -> Any:
+        if desc.dtype.is_floating():
+            return self._float_extreme("min", desc, value, offsets)
+        return super().descriptor_atomic_min(desc, value, offsets)
+
+    def descriptor_atomic_max(self, desc: Any, value: Any, offsets: Any) -> Any:
+        if desc.dtype.is_floating():
+            return self._float_extreme("max", desc, value, offsets)
+        return super().descriptor_atomic_max(desc, value, offsets)
 
 
 class _ClaimCheckingSemantic(_Semantic):

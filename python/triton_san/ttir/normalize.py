@@ -19,6 +19,7 @@ from triton_san.ttir.rewrite import Rewrite, rewrite
 from triton_san.ttir.types import I32, I64
 
 HINT_PREFIX = "triton-san hint:"
+EXTREME_PREFIX = "triton-san extreme:"
 UNSIGNED_ATTRIBUTE = "triton_san.unsigned"
 
 _ORDERS = {1: "relaxed", 2: "acquire", 3: "release", 4: "acq_rel"}
@@ -36,6 +37,8 @@ _UPDATES = {
     10: Operation.EXCHANGE,
 }
 _NARROW_ADDS = {"f16": Operation.ADD_HALF, "bf16": Operation.ADD_BRAIN_FLOAT}
+# Floats with no sign are ordered as signed integers are, and the others against unsigned ones.
+_FLOAT_EXTREMES = {"min": (Operation.MIN, Operation.UNSIGNED_MAX), "max": (Operation.MAX, Operation.UNSIGNED_MIN)}
 _ACCESSES = {
     "tt.load": (Operation.LOAD, ("pointer", "mask", "other")),
     "tt.store": (Operation.STORE, ("pointer", "value", "mask")),
@@ -46,12 +49,7 @@ _ACCESSES = {
 }
 
 
-def _access(builder: Builder, op: Op) -> Sequence[Value]:
-    operation, roles = _ACCESSES[op.name]
-    if op.name == "tt.atomic_rmw":
-        operation = _UPDATES[op.attributes["atomic_rmw_op"]]
-    if operation == Operation.ADD_FLOAT:
-        operation = _NARROW_ADDS.get(op.result.type.element, operation)
+def _add_access(builder: Builder, op: Op, operation: Operation, operands: Sequence[Value]) -> Sequence[Value]:
     volatile = op.attributes.get("isVolatile", False)
     access = builder.op(
         "san.access",
@@ -62,8 +60,34 @@ def _access(builder: Builder, op: Op) -> Sequence[Value]:
         order=_ORDERS[op.attributes.get("sem", 1)],
         scope=_SCOPES[op.attributes.get("scope", 1)],
     )
-    access.named = dict(zip(roles, op.operands, strict=False))
+    access.named = dict(zip(_ACCESSES[op.name][1], operands, strict=False))
     return access.results
+
+
+def _access(builder: Builder, op: Op) -> Sequence[Value]:
+    return _add_access(builder, op, _ACCESSES[op.name][0], op.operands)
+
+
+def _update(builder: Builder, op: Op) -> Sequence[Value]:
+    pointer, value, *masks = op.operands
+    if not (value.op and "extreme" in value.op.attributes):
+        operation = _UPDATES[op.attributes["atomic_rmw_op"]]
+        if operation == Operation.ADD_FLOAT:
+            operation = _NARROW_ADDS.get(value.type.element, operation)
+        return _add_access(builder, op, operation, op.operands)
+    bits = builder.cast("arith.bitcast", value, f"i{value.type.bits}")
+    for predicate, operation in zip(("sge", "slt"), _FLOAT_EXTREMES[value.op.attributes["extreme"]], strict=True):
+        has_sign = builder.compare(predicate, bits, 0)
+        mask = builder.apply("arith.andi", *masks, has_sign) if masks else has_sign
+        unused = _add_access(builder, op, operation, [pointer, value, mask])
+    return unused
+
+
+def _mark_extreme(builder: Builder, op: Op) -> Value | None:
+    symbol = op.attributes["symbol"]
+    if not symbol.startswith(EXTREME_PREFIX):
+        return None
+    return builder.apply("arith.bitcast", *op.operands, extreme=symbol.removeprefix(EXTREME_PREFIX))
 
 
 def _poll(builder: Builder, op: Op) -> Value:
@@ -138,6 +162,8 @@ _RULES: dict[str, Rewrite] = {
     **dict.fromkeys(("gpu.barrier", "ttg.barrier"), lambda builder, _: builder.op("san.barrier").results),
     # Launches run one after another, so the grid that this one depends on has always finished.
     **dict.fromkeys(("tt.grid_dependency_wait", "tt.grid_dependency_launch_dependents"), lambda *_: ()),
+    "tt.atomic_rmw": _update,
+    "tt.extern_elementwise": _mark_extreme,
     "tt.atomic_poll": _poll,
     "tt.split": _split,
     "tt.print": _print,
