@@ -63,6 +63,9 @@ template <int Mode> void define_mode(const std::string &suffix) {
   define_rounded<Mode, float, double>("double2float" + suffix, [](double x) { return float(x); });
 }
 
+constexpr FloatFormat kE2M3{2, 3, 1, Specials::OnlyFinite, true};
+constexpr FloatFormat kE3M2{3, 2, 3, Specials::OnlyFinite, true};
+
 template <class Bits, const FloatFormat &Format, Rounding Mode> void define_narrowing(const std::string &name) {
   const auto narrow = [](double x) { return encode(Format, x, Mode); };
   define_array(name, array_form<Bits, float>(narrow));
@@ -85,6 +88,10 @@ void define_rounded_functions() {
   define_narrowing<std::uint16_t, kBrainFloat, Rounding::Up>("to_bf16_ru");
   define_narrowing<std::uint16_t, kBrainFloat, Rounding::Down>("to_bf16_rd");
   define_narrowing<u8, kE2M1, Rounding::Nearest>("to_f4E2M1FN");
+  define_narrowing<u8, kE2M3, Rounding::Nearest>("to_f6E2M3FN");
+  define_narrowing<u8, kE3M2, Rounding::Nearest>("to_f6E3M2FN");
+  define_array("from_f6E2M3FN", array_form<float, u8>([](u8 bits) { return decode(kE2M3, bits); }));
+  define_array("from_f6E3M2FN", array_form<float, u8>([](u8 bits) { return decode(kE3M2, bits); }));
 }
 
 } // namespace triton_san

@@ -18,7 +18,7 @@ from triton_san.lowering.target import Target
 from triton_san.ttir.ir import Kernel
 from triton_san.ttir.rewrite import rewrite
 
-for _family in ("integers", "floats", "functions", "memory", "reductions", "dot", "tiles", "claims"):
+for _family in ("integers", "floats", "functions", "ptx", "memory", "reductions", "dot", "tiles", "claims"):
     import_module(f"{__package__}.{_family}")  # registers its rules
 
 
