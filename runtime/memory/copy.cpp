@@ -2,6 +2,7 @@
 
 #include "core/sanitizers.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace triton_san {
@@ -9,6 +10,7 @@ namespace {
 
 // Rows shorter than this are copied in line.
 constexpr i64 kShortRow = 512;
+constexpr i64 kCacheLine = 64;
 
 TRITON_SAN_VECTORIZED void copy_rows(u8 *to, i64 to_stride, const u8 *from, i64 from_stride, i64 rows, i64 bytes) {
   if (to_stride == bytes && from_stride == bytes) {
@@ -64,12 +66,28 @@ void transpose(u8 *to, i64 to_stride, const u8 *from, i64 from_stride, i64 rows,
   });
 }
 
+// The CPU foresees a stream of lines, but not where the next row is.
+void prefetch_rows(const Plan &plan, i64 size) {
+  plan.for_each_piece([=](const Piece &piece) {
+    const i64 bytes = std::min(piece.columns * size, kShortRow);
+    if (piece.scattered || piece.column_stride != size || piece.row_stride == piece.columns * size)
+      return;
+    for (i64 row = 0; row < piece.rows; ++row) {
+      const u64 start = piece.address + row * piece.row_stride;
+      for (u64 line = start & -kCacheLine; line < start + bytes; line += kCacheLine)
+        __builtin_prefetch(memory_at(line));
+    }
+  });
+}
+
 template <bool Stores> void copy_tile(const Event &event, u8 *tile) {
   const Plan &plan = event.program.plan;
   const i64 size = event.site.size, tile_stride = plan.width * size;
   if (event.site.accessor)
     return plan.for_each_lane(
         [&](i64 lane, u64 address) { call_accessor(event, address, tile + lane * size, Stores); });
+  if (plan.width < event.site.lanes())
+    prefetch_rows(plan, size);
   plan.for_each_piece([&](const Piece &piece) {
     u8 *near = tile + piece.lane * size, *far = memory_at(piece.address);
     if (!piece.scattered && piece.columns > 1 && piece.column_stride == size) {

@@ -60,8 +60,13 @@ u64 offset_at(const Axis &axis, i64 position) {
 
 } // namespace
 
-void Plan::Runs::add(const Run &run) {
-  runs.push_back(run);
+[[gnu::always_inline]] inline void Plan::Runs::add(const Run run) {
+  // Field by field: a copy of the whole would have to wait for the stores that made it.
+  Run &added = runs.emplace_back();
+  added.first = run.first;
+  added.count = run.count;
+  added.offset = run.offset;
+  added.stride = run.stride;
   const i64 stride = run.count > 1 ? run.stride : 0;
   if (stride < -kTameStride || stride > kTameStride || run.offset < -kTameOffset || run.offset > kTameOffset) {
     wild = true;

@@ -106,7 +106,7 @@ public:
 private:
   struct Runs {
     void build(const Axis &axis, i64 extent, bool scattered);
-    void add(const Run &run);
+    void add(Run run);
 
     std::vector<Run> runs;
     i64 positions = 0;

@@ -9,7 +9,7 @@ from triton_san.lowering.function import Function
 from triton_san.lowering.lanes import Lanes
 from triton_san.lowering.llvm import Buffer
 from triton_san.lowering.registry import ELEMENTWISE, statement
-from triton_san.ttir.ir import Block, Op, Region, Value
+from triton_san.ttir.ir import Block, Op, Region, Value, walk
 from triton_san.ttir.types import Type
 
 _ASSUMED_TRIP_COUNT = 32  # for the estimate of a program's cost
@@ -107,6 +107,14 @@ def _branch(function: Function, op: Op) -> None:
     lower_joining(function, op.regions, op.results, function.scalar(op.operands[0]) if op.operands else None)
 
 
+def _is_accumulator(body: Block, before: Value, after: Value) -> bool:
+    """Whether a carried tile is only added to by a product, which can then work in place."""
+    product = after.made_by("san.dot")
+    if not product or product.operands[2] is not before or product not in body.ops:
+        return False
+    return sum(op.inputs.count(before) for op in walk([body])) == 1
+
+
 @statement("scf.for")
 def _for(function: Function, op: Op) -> None:
     builder, body = function.builder, op.regions[0][0]
@@ -123,7 +131,10 @@ def _for(function: Function, op: Op) -> None:
     index.add_incoming(lower, before)
     swaps = []
     for slot, first in enumerate(current.places):
-        if not isinstance(first, Buffer):
+        in_place = isinstance(first, Buffer) and _is_accumulator(body, carried[slot], last.operands[slot])
+        if in_place:
+            function.destinations.setdefault(last.operands[slot], first)
+        if in_place or not isinstance(first, Buffer):
             following.places[slot] = first
             continue
         pair = builder.phi(llvm.POINTER), builder.phi(llvm.POINTER)
