@@ -1,0 +1,109 @@
+"""Takes one kind of measurement in this process, and prints it as JSON. `compare.py` starts it in each mode."""
+
+import argparse
+import inspect
+import json
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import triton
+import workloads
+from triton.backends.compiler import GPUTarget
+
+LONG_LAUNCH = 1.0  # seconds; a mode this slow is timed once
+MANY_PROGRAMS = "add, 16 lanes a program"
+
+Row = dict[str, float]
+
+
+def best(work: Callable[[], Any], repeat: int) -> float:
+    times = [workloads.seconds(work)]
+    while len(times) < repeat and (len(times) < 2 or times[-1] < LONG_LAUNCH) and times[0] < 5 * LONG_LAUNCH:
+        times.append(workloads.seconds(work))
+    return min(times)
+
+
+def status_bytes(field: str) -> int:
+    return int(re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[0]) * 1024
+
+
+def launch_cost(launch: Callable[[], Any], repeat: int) -> Row:
+    """The time of a launch, the process's peak memory, and how much of that the launches added."""
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before = status_bytes("VmRSS")
+    seconds = best(launch, repeat)
+    return {"seconds": seconds, "peak": status_bytes("VmHWM"), "added": status_bytes("VmHWM") - before}
+
+
+def speed(name: str, repeat: int) -> Row:
+    launch, out, _ = workloads.WORKLOADS[name]()
+    return launch_cost(launch, repeat) | {"written": out.nbytes}
+
+
+def torch_speed(name: str, repeat: int) -> Row:
+    return {"seconds": best(workloads.WORKLOADS[name]()[2], repeat)}
+
+
+def scaling(name: str, repeat: int) -> Row:
+    """Grows the first parameter, so that the work and the number of programs are both ten times as large."""
+    make = workloads.add if name == MANY_PROGRAMS else workloads.WORKLOADS[name]
+    first = next(iter(inspect.signature(make).parameters.values())).default
+    factor = 10 ** (1 / 3) if name == "matmul" else 10
+    extra = {"block": 16} if name == MANY_PROGRAMS else {}
+    small, large = (launch_cost(make(round(first * scale), **extra)[0], repeat) for scale in (1, factor))
+    return {field: large[field] / small[field] for field in ("seconds", "peak")}
+
+
+def compile_time(name: str, repeat: int) -> Row:
+    """With an empty cache, and after another kernel has paid what a process pays once."""
+    kernel = getattr(workloads, f"{name}_kernel")
+    launch, run = workloads.WORKLOADS[name]()[0], kernel.run
+    kernel.run = lambda *args, warmup, **kwargs: run(*args, warmup=True, **kwargs)
+
+    def compile_afresh() -> None:
+        kernel.device_caches.clear()
+        launch()
+
+    with triton.knobs.compilation.scope():
+        triton.knobs.compilation.always_compile = True
+        compile_afresh()
+        return {"seconds": best(compile_afresh, repeat)}
+
+
+class CompileOnlyDriver:
+    """Enough for Triton to compile for an H100 without having one."""
+
+    def get_current_target(self) -> GPUTarget:
+        return GPUTarget("cuda", 90, 32)
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+
+MEASURES = {"speed": speed, "torch": torch_speed, "scaling": scaling, "compile": compile_time}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("measure", choices=MEASURES)
+    parser.add_argument("names", nargs="+")
+    parser.add_argument("--repeat", type=int, default=30)
+    parser.add_argument("--driver", choices=("cpu", "sm_90"))
+    options = parser.parse_args()
+    if options.driver == "cpu":
+        from triton.backends.triton_shared.driver import CPUDriver
+
+        triton.runtime.driver.set_active(CPUDriver())
+    elif options.driver:
+        triton.runtime.driver.set_active(CompileOnlyDriver())
+    print(json.dumps({name: MEASURES[options.measure](name, options.repeat) for name in options.names}))
+
+
+if __name__ == "__main__":
+    main()
