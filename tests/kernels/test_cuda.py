@@ -212,6 +212,7 @@ def test_streams_events_and_timing():
     assert torch.cuda.current_stream() == torch.cuda.default_stream() != stream
     assert end.query() and start.elapsed_time(end) > 0
     assert triton.testing.do_bench(lambda: doubled(x), warmup=1, rep=1) > 0
+    assert triton.testing.do_bench_cudagraph(lambda: doubled(x), rep=1) > 0
 
 
 def test_memory_figures_count_the_device_alone():
@@ -240,3 +241,47 @@ def test_compiled_and_scripted_functions_run():
 def test_unwritten_device_memory_is_reported(found):
     doubled(torch.empty(4, device="cuda"))
     assert [finding.kind for finding in found] == ["uninitialized-value"]
+
+
+@pytest.mark.only("asan")
+def test_a_move_keeps_what_is_unwritten(found):
+    half_written = torch.empty(8)
+    half_written[:4] = 1
+    moved = half_written.cuda()
+    doubled(moved[:4])
+    assert found == []
+    doubled(moved)
+    assert [finding.kind for finding in found] == ["uninitialized-value"]
+
+
+def test_a_subclass_sees_only_the_programs_calls():
+    seen = []
+
+    class Watched(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, args=(), kwargs=None):
+            seen.append(function)
+            return super().__torch_function__(function, types, args, kwargs)
+
+    result = torch.empty_like(torch.ones(2, device="cuda").as_subclass(Watched).neg())
+    assert seen == [torch.Tensor.neg, torch.empty_like] and type(result) is Watched and result.is_cuda
+
+
+def test_a_wrapper_copied_from_inductor():
+    with torch.cuda._DeviceGuard(0):
+        buffer = torch._C._dynamo.guards._empty_strided_cuda((2, 3), (1, 2), torch.float16)
+        assert torch._C._cuda_getCurrentRawStream(0) == torch.cuda.current_stream().cuda_stream
+    assert (buffer.device, buffer.stride(), buffer.dtype) == (CUDA, (1, 2), torch.float16)
+
+
+def test_a_training_step():
+    model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4)).cuda()
+    optimizer, scaler = torch.optim.AdamW(model.parameters()), torch.amp.GradScaler(init_scale=2.0)
+    before = model[0].weight.detach().cpu()
+    with torch.autocast("cuda"):
+        loss = model(torch.randn(3, 4, device="cuda"))[0].sum()
+    scaler.scale(loss).backward()
+    torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+    scaler.step(optimizer)
+    scaler.update()
+    assert model[0].weight.grad.is_cuda and not torch.equal(before, model[0].weight.cpu())

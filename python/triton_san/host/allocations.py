@@ -13,12 +13,13 @@ _UNWRITTEN = (
     *(torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted),
     *(torch.Tensor.new_empty, torch.Tensor.new_empty_strided),
 )
+_MOVES = (torch.Tensor.to, torch.Tensor.cuda)
 _WRITTEN = (
     *(torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.randint, torch.randperm),
     *(torch.zeros_like, torch.ones_like, torch.full_like, torch.rand_like, torch.randn_like, torch.randint_like),
     *(torch.tensor, torch.arange, torch.linspace, torch.eye, torch.cat, torch.stack, torch.clone),
     *(torch.Tensor.new_zeros, torch.Tensor.new_ones, torch.Tensor.new_full, torch.Tensor.new_tensor),
-    *(torch.Tensor.clone, torch.Tensor.contiguous, torch.Tensor.to, torch.Tensor.cuda),
+    *(torch.Tensor.clone, torch.Tensor.contiguous, *_MOVES),
 )
 _WIDE_FLOATS = (torch.float32, torch.float64, torch.bfloat16)
 
@@ -30,6 +31,18 @@ def _real_storage(tensor: Any) -> Any:
     return interception.storage_of(tensor) if torch._C._has_storage(tensor) else None
 
 
+def _inherit_unwritten(copy: torch.Tensor, source: torch.Tensor) -> None:
+    """`torch.empty(n).cuda()` is as unwritten as `torch.empty(n, device="cuda")`."""
+    storage = _real_storage(source)
+    is_same_bytes = (
+        storage is not None
+        and (copy.dtype, copy.stride(), copy.nbytes) == (source.dtype, source.stride(), storage.nbytes())
+        and not source.storage_offset()
+    )
+    if is_same_bytes and (state := storages.find_unwritten(storage)):
+        storages.restore_unwritten(copy.untyped_storage(), state)
+
+
 def _allocate(inner: Rule, is_written: bool, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     tensor = inner(function, args, kwargs)
     if kwargs.get("out") is None and not (args and tensor is args[0]):
@@ -39,6 +52,8 @@ def _allocate(inner: Rule, is_written: bool, function: Function, args: tuple[Any
                 # With deterministic algorithms torch fills the memory itself, and programs may rely on that.
                 if not is_written and not torch.are_deterministic_algorithms_enabled():
                     storages.mark_unwritten(storage, tensor.dtype in _WIDE_FLOATS)
+                elif function in _MOVES:
+                    _inherit_unwritten(tensor, args[0])
     return tensor
 
 

@@ -4,6 +4,7 @@ Torch's functions stay what they are, so TorchScript and other code that knows t
 mode is off while torch serves a call, and is put back on wherever torch calls the program again.
 """
 
+import ctypes
 import functools
 import threading
 from collections.abc import Callable
@@ -60,12 +61,19 @@ def intercepted(function: Function) -> Function:
     return run
 
 
-def storage_of(tensor: Any) -> Any:
-    """None unless the tensor is plain memory of this process. For use inside a rule."""
+def _storage_of(tensor: Any) -> Any:
     try:
         return tensor.untyped_storage() if tensor.is_cpu else None
-    except (RuntimeError, AttributeError):  # sparse and batched tensors have no storage
+    except RuntimeError:  # sparse and batched tensors have no storage
         return None
+
+
+def storage_of(tensor: Any) -> Any:
+    """None unless the tensor has a storage on the CPU. For use inside a rule. A subclass doesn't see the question."""
+    if type(tensor) is torch.Tensor:
+        return _storage_of(tensor)
+    with torch._C.DisableTorchFunction():
+        return _storage_of(tensor)
 
 
 def _follow_into_custom_operators() -> None:
@@ -99,9 +107,17 @@ def exempt_launches() -> None:
     jit.create_function_from_signature = create_exempt_binder
 
 
+@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+def _enter_in_main_thread(unused: Any) -> int:
+    interceptor.__enter__()
+    return 0
+
+
 @functools.cache
 def install() -> None:
     interceptor.__enter__()
+    if threading.current_thread() is not threading.main_thread():  # each thread has its own modes
+        ctypes.pythonapi.Py_AddPendingCall(_enter_in_main_thread, None)
     torch.autograd._engine_run_backward = intercepted(torch.autograd._engine_run_backward)
     threading.Thread._bootstrap_inner = intercepted(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
     _follow_into_custom_operators()

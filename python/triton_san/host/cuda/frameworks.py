@@ -1,4 +1,4 @@
-"""The parts of torch that choose by device without asking a tensor: custom operators, torch.load and torch.compile."""
+"""What goes to the device without asking a tensor: custom operators, torch.load, torch.compile and graph timing."""
 
 import functools
 import sys
@@ -7,7 +7,9 @@ from typing import Any
 
 import torch
 
-from triton_san.host.cuda.residence import any_on_device, names_device, place_storage
+from triton_san.host.cuda.residence import DEVICE, any_on_device, names_device, place_storage
+from triton_san.host.cuda.streams import current_stream
+from triton_san.host.imports import after_import
 from triton_san.host.interception import TORCH_NAMESPACES, Function
 
 
@@ -63,7 +65,31 @@ def _compile_nothing(model: Any = None, **options: Any) -> Any:
     return model
 
 
+def _serve_generated_code() -> None:
+    """What a kernel's wrapper calls when it was copied from Inductor's output."""
+
+    def empty_strided(size: Any, stride: Any, dtype: torch.dtype) -> torch.Tensor:
+        return torch.empty_strided(size, stride, dtype=dtype, device=DEVICE)
+
+    torch._C._dynamo.guards._empty_strided_cuda = empty_strided
+    torch._C._cuda_getCurrentRawStream = lambda device: current_stream().cuda_stream
+
+
+def _time_without_graphs() -> None:
+    from triton import testing
+
+    @functools.wraps(testing.do_bench_cudagraph)
+    def time_launches(
+        fn: Function, rep: int = 20, grad_to_none: Any = None, quantiles: Any = None, return_mode: str = "mean"
+    ) -> Any:
+        return testing.do_bench(fn, 0, rep, grad_to_none, quantiles, return_mode)
+
+    testing.do_bench_cudagraph = time_launches
+
+
 def install() -> None:
+    after_import("triton.testing", _time_without_graphs)
     _route_custom_operators()
+    _serve_generated_code()
     torch.serialization.register_package(0, lambda storage: None, _restore_storage)
     torch.compile = functools.wraps(torch.compile)(_compile_nothing)

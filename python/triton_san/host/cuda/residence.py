@@ -46,7 +46,8 @@ def place(result: Any, on_host: bool) -> Any:
 def is_on_device(tensor: torch.Tensor) -> bool:
     storage = storage_of(tensor)
     if storage is None:
-        return _device_is_used and tensor.is_cpu
+        with torch._C.DisableTorchFunction():
+            return _device_is_used and tensor.is_cpu
     on_host = getattr(storage, _ON_HOST, None)
     if on_host is None:
         # Memory that belongs to numpy, a file or another process is the host's.
