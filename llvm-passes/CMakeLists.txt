@@ -12,7 +12,7 @@ if(NOT llvm_has-rtti)
   add_compile_options(-fno-rtti)
 endif()
 
-add_library(passes OBJECT Passes.cpp SanitizerMarks.cpp)
+add_library(passes OBJECT DebugScopes.cpp DebugVariables.cpp Passes.cpp SanitizerMarks.cpp)
 set_target_properties(passes PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
 add_library(triton_san_passes MODULE Plugin.cpp)

@@ -5,7 +5,7 @@
 // The answer is a line "ok BYTES" and an object file, or "error BYTES" and a message.
 #include "Passes.h"
 
-#include "llvm/AsmParser/Parser.h"
+#include "llvm/AsmParser/LLParser.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/IR/LegacyPassManager.h"
 #include "llvm/IR/Module.h"
@@ -76,8 +76,11 @@ Error optimise(Module &module, TargetMachine &machine, StringRef pipeline) {
 bool compile(const std::string &text, TargetMachine &machine, StringRef pipeline, raw_svector_ostream &out) {
   LLVMContext context;
   SMDiagnostic diagnostic;
-  const std::unique_ptr<Module> module = parseAssemblyString(text, diagnostic, context);
-  if (!module) {
+  SourceMgr sources;
+  sources.AddNewSourceBuffer(MemoryBuffer::getMemBuffer(text), SMLoc());
+  const auto module = std::make_unique<Module>("kernel", context);
+  // LLVM's usual entry point would strip all debug information if any of it were stale.
+  if (LLParser(text, sources, diagnostic, module.get(), nullptr, context).Run(/*UpgradeDebugInfo=*/false)) {
     diagnostic.print("triton-san-compile", out, false);
     return false;
   }

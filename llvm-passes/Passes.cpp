@@ -11,6 +11,10 @@ void triton_san::register_passes(PassBuilder &builder) {
           passes.addPass(SanitizerMarksPass(Attribute::SanitizeAddress));
         else if (name == "triton-san-marks<thread>")
           passes.addPass(SanitizerMarksPass(Attribute::SanitizeThread));
+        else if (name == "triton-san-scopes")
+          passes.addPass(DebugScopesPass());
+        else if (name == "triton-san-variables")
+          passes.addPass(DebugVariablesPass());
         else
           return false;
         return true;

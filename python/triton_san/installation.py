@@ -29,19 +29,26 @@ class Llvm:
     def major(self) -> str:
         return self.version.partition(".")[0]
 
-    def _find(self, what: str, package: str, *patterns: str) -> Path:
+    @property
+    def advice(self) -> str:
+        return (
+            f"triton-san was built with LLVM {self.major} in {self.prefix}. On Debian or Ubuntu: "
+            f"apt-get install llvm-{self.major} libclang-rt-{self.major}-dev. For another LLVM, build triton-san again"
+        )
+
+    def _find(self, what: str, *patterns: str) -> Path:
         for pattern in patterns:
             if found := sorted(self.prefix.glob(pattern)):
                 return found[0]
-        raise InstallationError(f"{what} is missing from {self.prefix}: on Debian or Ubuntu, apt-get install {package}")
+        raise InstallationError(f"{what} is missing. {self.advice}")
 
     def sanitizer_runtime(self, tool: str) -> Path:
         folder = f"lib/clang/{self.major}/lib"
         patterns = f"{folder}/linux/libclang_rt.{tool}-x86_64.so", f"{folder}/x86_64*/libclang_rt.{tool}.so"
-        return self._find(f"the {tool} runtime of LLVM {self.major}", f"libclang-rt-{self.major}-dev", *patterns)
+        return self._find(f"the {tool} runtime", *patterns)
 
     def program(self, name: str) -> Path:
-        return self._find(name, f"llvm-{self.major}", f"bin/{name}")
+        return self._find(name, f"bin/{name}", f"libexec/llvm/{name}")
 
 
 @cache

@@ -79,7 +79,7 @@ def warm_up() -> None:
 
 
 def _compile(module: str, target: Target) -> bytes:
-    passes = ["verify" if target.variables else _OPTIMISE]
+    passes = ["triton-san-scopes", "triton-san-variables,verify" if target.variables else _OPTIMISE]
     if target.instrument_all and target.checks in _INSTRUMENT:
         passes.append(_INSTRUMENT[target.checks])
     try:

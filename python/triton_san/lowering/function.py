@@ -51,7 +51,7 @@ class Function:
         self.llvm.linkage = "internal"
         self.llvm.attributes.add("nounwind")
         self.program, self.arguments, self._memory, self.position = self.llvm.args
-        self.debug = DebugInfo(module, kernel)
+        self.debug = DebugInfo(module, kernel, target.variables)
         self.subprogram = self.debug.subprogram(self.debug.root)
         self.llvm.set_metadata("dbg", self.subprogram)
 

@@ -15,6 +15,7 @@ from triton_san.lowering.function import Function
 from triton_san.lowering.llvm import Buffer
 from triton_san.lowering.registry import EXPANSIONS
 from triton_san.lowering.target import Target
+from triton_san.lowering.variables import mark_variables
 from triton_san.ttir.ir import Kernel
 from triton_san.ttir.rewrite import rewrite
 
@@ -24,6 +25,8 @@ for _family in ("integers", "floats", "functions", "ptx", "memory", "reductions"
 
 def lower(kernel: Kernel, target: Target) -> tuple[str, Description]:
     """Returns LLVM IR and its description. The kernel is changed on the way."""
+    if target.variables:
+        mark_variables(kernel)
     analysis = analyse(kernel, target.checks, target.unwritten)
     rewrite(kernel.body, dict.fromkeys(EXPANSIONS, lambda builder, op: EXPANSIONS[op.name](builder, op, target)))
 
