@@ -59,6 +59,10 @@ def _run(options: argparse.Namespace) -> int:
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = build_parser()
     options = parser.parse_args(arguments)
+    if options.tool == "doctor":
+        from triton_san.cli import doctor  # reading package metadata is slow to import
+
+        return doctor.run()
     if hasattr(options, "command"):
         options.command = options.command[options.command[:1] == ["--"] :]
         if not options.command:

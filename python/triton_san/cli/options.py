@@ -132,4 +132,5 @@ def build_parser() -> argparse.ArgumentParser:
     merge = commands.add_parser("merge", help="join the JSON reports of several runs", allow_abbrev=False)
     merge.add_argument("reports", nargs="+", type=Path, metavar="REPORT.json")
     add_report_options(merge)
+    commands.add_parser("doctor", help="show what is installed, and try each tool on a test kernel")
     return parser

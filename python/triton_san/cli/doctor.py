@@ -1,0 +1,128 @@
+"""`triton-san doctor`: what is installed, whether each tool works here, and the known traps."""
+
+import os
+import platform
+import re
+import resource
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from importlib import metadata, util
+from pathlib import Path
+
+from triton_san import __version__
+from triton_san.installation import NATIVE, InstallationError, llvm, native_file
+from triton_san.report import json_format
+
+SUPPORTED_TRITONS = ("3.6", "3.7", "3.8", "3.9")
+
+_EXPECTED = {"asan": "out-of-bounds", "tsan": "data-race"}
+_PROBE_SECONDS = 600
+_LINES_SHOWN = 8
+_ALLOCATOR = re.compile(r"[^\s:]*(?:(?:je|tc|mi|sn|tbb|rp|hardened_)malloc|hoard)[^\s:]*")
+_REJECTED_LAYOUT = re.compile(r"memory layout|unexpected memory mapping|ADDR_NO_RANDOMIZE|Shadow memory range inter")
+_SAFE_RANDOM_BITS = 28
+_RANDOMISATION_ADVICE = (
+    "Run `sudo sysctl vm.mmap_rnd_bits=28` on the host, or start with `setarch -R triton-san ...`. "
+    "In Docker, setarch needs `--security-opt seccomp=unconfined`."
+)
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _version(package: str) -> str | None:
+    # Some builds of torch bring Triton under another name.
+    for name in (package, f"pytorch-{package}", f"pytorch-{package}-rocm", f"{package}-rocm"):
+        try:
+            return metadata.version(name)
+        except metadata.PackageNotFoundError:
+            continue
+    return None
+
+
+def _parts() -> Iterator[tuple[str, str]]:
+    yield "triton-san", f"{__version__} in {Path(__file__).parent.parent}"
+    yield "Python", f"{platform.python_version()} at {sys.executable}"
+    for package in ("triton", "torch", "llvmlite"):
+        spec = util.find_spec(package)
+        place = Path(spec.origin).parent if spec and spec.origin else None
+        yield package, f"{_version(package) or 'an unknown version'} in {place}" if place else "not installed"
+    yield "native parts", str(NATIVE)
+    yield "LLVM", f"{llvm().version} in {llvm().prefix}"
+    for tool in _EXPECTED:
+        yield f"{tool} runtime", str(llvm().sanitizer_runtime(tool))
+    yield "symbolizer", str(llvm().program("llvm-symbolizer"))
+    yield "compiler", str(native_file("triton-san-compile"))
+
+
+def find_traps() -> Iterator[str]:
+    """What is known to stop the tools, or to blind them."""
+    if (version := _version("triton")) and ".".join(version.split(".")[:2]) not in SUPPORTED_TRITONS:
+        yield (
+            f"Triton {version} is not supported. "
+            f"Install one from {SUPPORTED_TRITONS[0]} to {SUPPORTED_TRITONS[-1]}, with a torch that allows it."
+        )
+    for flag, limit in (("-v", resource.RLIMIT_AS), ("-d", resource.RLIMIT_DATA)):
+        if (bytes := resource.getrlimit(limit)[0]) != resource.RLIM_INFINITY:
+            yield (
+                f"`ulimit {flag}` is {bytes // 1024} KiB, and the sanitizers reserve terabytes of address space that "
+                f"they never fill. Run `ulimit {flag} unlimited`, and limit memory with a cgroup instead."
+            )
+    preloads = {"LD_PRELOAD": os.environ.get("LD_PRELOAD", ""), "/etc/ld.so.preload": _read("/etc/ld.so.preload")}
+    for place, libraries in preloads.items():
+        for allocator in _ALLOCATOR.findall(libraries):
+            yield (
+                f"{place} loads another allocator, {allocator}. The sanitizers must own malloc, and memory that "
+                f"passes between the two can crash the program. Take it out of {place}."
+            )
+
+
+def probe(tool: str) -> str | None:
+    """Runs a faulty kernel. Returns what went wrong, or None if the sanitizer runtime reported the fault."""
+    with tempfile.TemporaryDirectory(prefix="triton-san-") as folder:
+        path = Path(folder, "report.json")
+        command = [sys.executable, "-m", "triton_san", tool, "--json", str(path)]
+        try:
+            done = subprocess.run(
+                [*command, "python", "-m", "triton_san.cli.probe"],
+                cwd=folder,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=_PROBE_SECONDS,
+            )
+        except subprocess.TimeoutExpired:
+            return f"no answer in {_PROBE_SECONDS} seconds"
+        report = path.read_bytes() if path.exists() else b""
+    findings = json_format.parse(report).findings if report else []
+    if any(finding.kind == _EXPECTED[tool] and finding.runtime_summary for finding in findings):
+        return None
+    return explain_failure(done.returncode, done.stderr.decode(errors="replace"))
+
+
+def explain_failure(status: int, output: str) -> str:
+    lines = [f"the fault was not reported (exit status {status})", *output.strip().splitlines()[-_LINES_SHOWN:]]
+    bits = _read("/proc/sys/vm/mmap_rnd_bits").strip()  # which only root can read
+    if _REJECTED_LAYOUT.search(output) or (bits.isdecimal() and int(bits) > _SAFE_RANDOM_BITS):
+        lines.append(f"The runtimes can reject this much address-space randomisation. {_RANDOMISATION_ADVICE}")
+    return "\n    ".join(lines)
+
+
+def run() -> int:
+    problems = list(find_traps())
+    try:
+        for name, description in _parts():
+            print(f"{name:14}{description}", flush=True)
+        for tool, kind in _EXPECTED.items():
+            failure = probe(tool)
+            print(f"{tool:14}{'FAILED' if failure else f'ok: reported the {kind} in a test kernel'}", flush=True)
+            problems += [f"Under {tool}, {failure}"] if failure else []
+    except InstallationError as error:
+        problems.append(str(error))
+    print("", *(f"problem: {problem}" for problem in problems) if problems else ["No problems found."], sep="\n")
+    return int(bool(problems))
