@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by the other scripts, which then run in the checkout's root.
+# Sourced by the other scripts.
 
 say() { echo "==> $*" >&2; }
 
