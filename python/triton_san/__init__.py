@@ -1,4 +1,7 @@
-"""Finds memory faults and races in Triton kernels, on a CPU, with LLVM's sanitizers."""
+"""Finds memory faults and races in Triton kernels, on a CPU, with LLVM's sanitizers.
+
+PYTEST_DONT_REWRITE: under the triton-san command this is imported before pytest, which would otherwise warn.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING

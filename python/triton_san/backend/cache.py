@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import triton
+from triton import knobs
 from triton.compiler import compiler
 from triton.runtime.jit import JITCallable
 
 import triton_san
+from triton_san.backend.store import Store
 from triton_san.installation import native_file
 
 
@@ -42,16 +44,23 @@ def toolchain_key() -> str:
 
 @cache
 def install() -> None:
+    stock_manager = compiler.get_cache_manager
+    ours: set[str] = set()  # a plain CPU run may share its process with a GPU's backend
     stock_key, stock_source_key = compiler.get_cache_key, JITCallable.cache_key.fget
 
     def key(source: Any, backend: Any, options: Any, env_vars: dict[str, str]) -> str:
         if not hasattr(options, "sanitizer"):
             return stock_key(source, backend, options, env_vars)
-        return digest(source.hash(), backend.hash(), options.hash(), sorted(env_vars.items()))
+        result = digest(source.hash(), backend.hash(), options.hash(), sorted(env_vars.items()))
+        ours.add(hashlib.sha256(result.encode()).hexdigest())
+        return result
+
+    def manager(key: str) -> Any:
+        return Store(key) if key in ours and not knobs.cache.manager_class else stock_manager(key)
 
     def source_key(function: Any) -> str:
         # Triton would give a copy of a kernel the first one's code, and with it the wrong file name.
         return digest(stock_source_key(function), function.fn.__code__.co_filename, function.raw_src[-1:])
 
-    compiler.get_cache_key = key
+    compiler.get_cache_key, compiler.get_cache_manager = key, manager
     JITCallable.cache_key = property(source_key)

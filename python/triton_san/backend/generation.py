@@ -1,10 +1,16 @@
-"""Watches Triton's front end as it turns a kernel's source into IR."""
+"""Watches a kernel being compiled: what the front end reads of its options, how long it takes, and if it fails."""
 
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from triton.compiler.compiler import ASTSource
+from triton.compiler.errors import CompileTimeAssertionFailure
+
+from triton_san.backend.progress import ticking
+from triton_san.report.recorder import recorder
 
 _latest = threading.local()
 
@@ -23,6 +29,24 @@ def has_read_warps() -> bool:
     return getattr(_latest, "has_read_warps", True)
 
 
+@contextmanager
+def step(name: str | None = None) -> Iterator[None]:
+    """A part of the compile of a kernel, by default this thread's latest. The program may swallow an error."""
+    name = name or str(getattr(_latest, "name", "a kernel"))
+    try:
+        with ticking(name, "compiling"):
+            yield
+    except Exception as error:
+        causes: list[BaseException] = [error]
+        while causes[-1].__cause__ and causes[-1].__cause__ not in causes:
+            causes.append(causes[-1].__cause__)
+        # A static assertion rules the kernel out on a GPU too, so there is nothing to check.
+        if not any(isinstance(cause, CompileTimeAssertionFailure) for cause in causes):
+            reason = str(getattr(causes[-1], "error_message", None) or causes[-1]).strip().partition("\n")[0]
+            recorder.note_unchecked(f"{name} did not compile: {reason or type(causes[-1]).__name__}")
+        raise
+
+
 @cache
 def install() -> None:
     stock = ASTSource.make_ir
@@ -30,7 +54,8 @@ def install() -> None:
     def make_ir(source: Any, target: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
         if not hasattr(options, "sanitizer"):
             return stock(source, target, options, *args, **kwargs)
-        _latest.has_read_warps = False
-        return stock(source, target, _WatchedOptions(options), *args, **kwargs)
+        _latest.name, _latest.has_read_warps = source.name, False
+        with step():
+            return stock(source, target, _WatchedOptions(options), *args, **kwargs)
 
     ASTSource.make_ir = make_ir

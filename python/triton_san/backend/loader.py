@@ -7,11 +7,13 @@ import os
 import tempfile
 import weakref
 from contextlib import suppress
+from functools import cache
 
 from triton_san import settings
 from triton_san.abi import EXPORTS_SYMBOL, IMPORTS_SYMBOL, SITE_FIELDS, Checks
 from triton_san.backend import runtime
 from triton_san.description import Description
+from triton_san.report.recorder import recorder
 
 _serial_numbers = itertools.count()  # the loader knows a library by its name, even after the file has gone
 
@@ -23,10 +25,19 @@ def _unload(handle: int, path: str, owner: int) -> None:
             os.unlink(path)
 
 
+@cache
+def _require_sanitizer() -> None:
+    tool = settings.current().tool
+    if not hasattr(ctypes.CDLL(None), f"__{tool}_init"):
+        recorder.note_unchecked(f"kernels ran without the {tool} runtime: something reset LD_PRELOAD")
+
+
 class LoadedKernel:
     def __init__(self, code: bytes, description: Description, checks: Checks) -> None:
         self.description = description
         runtime.library()
+        if checks:
+            _require_sanitizer()
         # The symbolizer and debuggers read the file later, and the cache's copy may be gone by then.
         folder = settings.current().run_directory
         descriptor, path = tempfile.mkstemp(f"-{next(_serial_numbers)}.so", "kernel-", folder or None)

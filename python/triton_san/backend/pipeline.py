@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from triton.backends.compiler import Language
-from triton.compiler import compiler
 
 from triton_san import settings
 from triton_san.abi import Checks
 from triton_san.backend import cache, generation, runtime, toolchain
+from triton_san.backend.store import Store
 from triton_san.description import Description
 from triton_san.lowering.target import Target
 from triton_san.report.recorder import recorder
 from triton_san.report.suppressions import matches
-from triton_san.ttir.ir import UnsupportedError
 
 
 def checks_for(kernel: str) -> Checks:
@@ -59,16 +58,13 @@ def _lower(text: str, debug: bool, unwritten: frozenset[int] = frozenset()) -> t
     from triton_san.lowering.module import lower
     from triton_san.ttir.normalize import read_kernel
 
-    try:
-        kernel = read_kernel(text)
-        return lower(kernel, _target(kernel.name, debug, unwritten))
-    except UnsupportedError as error:
-        recorder.note_unchecked(str(error))
-        raise
+    kernel = read_kernel(text)
+    return lower(kernel, _target(kernel.name, debug, unwritten))
 
 
 def stages(language: Language) -> dict[str, Callable[[Any, dict[str, Any]], Any]]:
     from triton_san.ttir import frontend
+    from triton_san.ttir.ir import UnsupportedError
 
     if language != Language.TRITON:
         error = UnsupportedError("Gluon kernels, which are written for one GPU's hardware")
@@ -87,20 +83,20 @@ def stages(language: Language) -> dict[str, Callable[[Any, dict[str, Any]], Any]
         metadata["reads_warps"] = generation.has_read_warps()
         return frontend.simplify(module)
 
-    return {
-        "ttir": simplify,
-        "llir": to_llvm,
-        "so": lambda text, metadata: toolchain.build(text, _target(metadata["name"], metadata["debug"])),
-    }
+    def link(text: str, metadata: dict[str, Any]) -> bytes:
+        return toolchain.build(text, _target(metadata["name"], metadata["debug"]))
+
+    return {name: generation.step()(stage) for name, stage in (("ttir", simplify), ("llir", to_llvm), ("so", link))}
 
 
 def build_variant(metadata: Any, unwritten: frozenset[int]) -> tuple[bytes, Description]:
     """The kernel again, following what it loads from the given tensors. Few launches need it."""
-    manager = compiler.get_cache_manager(cache.digest(metadata.hash, sorted(unwritten)))
+    manager = Store(cache.digest(metadata.hash, sorted(unwritten)))
     files = manager.get_group("variant.json")
     if not files:
-        text, description = _lower(metadata.generic_ttir, metadata.debug, unwritten)
-        code = toolchain.build(text, _target(metadata.name, metadata.debug))
+        with generation.step(metadata.name):
+            text, description = _lower(metadata.generic_ttir, metadata.debug, unwritten)
+            code = toolchain.build(text, _target(metadata.name, metadata.debug))
         contents = {"variant.so": code, "variant.json": json.dumps(asdict(description))}
         manager.put_group("variant.json", {name: manager.put(data, name) for name, data in contents.items()})
         return code, description

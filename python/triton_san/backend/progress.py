@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import os
+import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 _QUIET_SECONDS = 2
+_TICK_SECONDS = 0.5
 _STANDARD_ERROR = 2
 
 
@@ -22,10 +26,34 @@ class Progress:
         seconds = time.monotonic() - self.start
         if seconds >= _QUIET_SECONDS and os.isatty(_STANDARD_ERROR):
             line = f"triton-san: {self.subject}: {state} ({seconds:.0f} s)"
-            columns = os.get_terminal_size(_STANDARD_ERROR).columns or 80
-            os.write(_STANDARD_ERROR, f"\r{line[: columns - 1]}\x1b[K".encode(errors="replace"))
+            with suppress(OSError):  # the terminal may have gone
+                columns = os.get_terminal_size(_STANDARD_ERROR).columns or 80
+                os.write(_STANDARD_ERROR, f"\r{line[: columns - 1]}\x1b[K".encode(errors="replace"))
             self.shown = True
 
     def __exit__(self, *_: object) -> None:
         if self.shown:
-            os.write(_STANDARD_ERROR, b"\r\x1b[K")
+            with suppress(OSError):
+                os.write(_STANDARD_ERROR, b"\r\x1b[K")
+
+
+@contextmanager
+def ticking(subject: str, state: str) -> Iterator[None]:
+    """Shows progress for work that can't stop to do so itself. Only the main thread's, as there is one line."""
+    if threading.current_thread() is not threading.main_thread() or not os.isatty(_STANDARD_ERROR):
+        yield
+        return
+    done = threading.Event()
+
+    def tick() -> None:
+        with Progress(subject) as progress:
+            while not done.wait(_TICK_SECONDS):
+                progress.show(state)
+
+    ticker = threading.Thread(target=tick, daemon=True)
+    ticker.start()
+    try:
+        yield
+    finally:
+        done.set()
+        ticker.join()

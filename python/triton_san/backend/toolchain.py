@@ -1,5 +1,6 @@
 """Turns LLVM IR into a shared object, with triton-san-compile and the system's linker."""
 
+import atexit
 import os
 import shutil
 import subprocess
@@ -28,8 +29,14 @@ def clean_environment() -> dict[str, str]:
 class _Compiler:
     def __init__(self) -> None:
         command = [str(native_file("triton-san-compile"))]
+        # In a session of its own it outlives a Ctrl-C that the program survives. It ends with its input.
         self.process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0, env=clean_environment()
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            bufsize=0,
+            env=clean_environment(),
+            start_new_session=True,
         )
 
     def compile(self, header: str, module: bytes) -> bytes:
@@ -69,7 +76,13 @@ def _leave_to_parent() -> None:
     _idle.clear()
 
 
+def _close_idle() -> None:
+    while _idle:
+        _idle.pop().close()
+
+
 os.register_at_fork(after_in_child=_leave_to_parent)
+atexit.register(_close_idle)
 
 
 def warm_up() -> None:
@@ -85,6 +98,8 @@ def _compile(module: str, target: Target) -> bytes:
     try:
         compiler = _idle.pop()
     except IndexError:
+        compiler = _Compiler()
+    if compiler.process.poll() is not None:
         compiler = _Compiler()
     try:
         code = compiler.compile(

@@ -5,16 +5,31 @@ import importlib.util
 import os
 import sys
 
+_SETTINGS = os.environ.get("TRITON_SAN_SETTINGS")
+_ADVICE = (
+    f"triton-san is not installed in {sys.executable}: install it there, or give triton-san plain `python`, "
+    "which means its own interpreter"
+)
+
+
+def _tell_the_command(fact: str) -> None:
+    """Writes a line of the journal, which the package would do if this Python had it."""
+    import json
+
+    folder = json.loads(_SETTINGS or "")["run_directory"]
+    if os.path.isdir(folder):
+        with open(os.path.join(folder, f"foreign-{os.getpid()}.jsonl"), "a") as journal:
+            journal.write(json.dumps({fact: _ADVICE}) + "\n")
+
 
 class _MissingPackage:
     """Stops a Python without triton-san from running kernels unchecked."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> None:
-        if name == "triton":
-            sys.exit(
-                f"triton-san is not installed in {sys.executable}. Install it there, or run plain `python` under triton-san."
-            )
+        if name == "triton" and importlib.machinery.PathFinder.find_spec(name):
+            _tell_the_command("unchecked")
+            sys.exit(_ADVICE)
 
 
 def _run_the_shadowed_one() -> None:
@@ -29,10 +44,11 @@ def _run_the_shadowed_one() -> None:
 try:
     _run_the_shadowed_one()
 finally:
-    if "TRITON_SAN_SETTINGS" in os.environ:
+    if _SETTINGS:
         try:
             from triton_san.host.activation import activate
         except ImportError:
+            _tell_the_command("if_idle")
             sys.meta_path.insert(0, _MissingPackage)
         else:
             activate()

@@ -6,11 +6,12 @@ import re
 import signal
 import subprocess
 import sys
-import tempfile
 import time
+from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 
+from triton_san.cli import workspace
 from triton_san.cli.environment import child_environment, runtime_log
 from triton_san.report import journal
 from triton_san.report.finding import Finding, Report, merge_findings
@@ -19,6 +20,8 @@ from triton_san.settings import Settings
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127
 _HALT_POLL_SECONDS = 0.1
+_HALT_GRACE_SECONDS = 2
+_INTERRUPT_GRACE_SECONDS = 1
 _TALLY = re.compile(r"ThreadSanitizer: reported \d+ warnings\n")
 _SUMMARY = re.compile(r"^SUMMARY: (.*)\n?", re.MULTILINE)
 
@@ -26,16 +29,26 @@ _SUMMARY = re.compile(r"^SUMMARY: (.*)\n?", re.MULTILINE)
 def _wait(child: subprocess.Popen[bytes], halt_file: Path | None) -> int:
     def forward(number: int, _: object) -> None:
         # A terminal sends Ctrl-C to the command too, and a second one would cut its clean-up short.
-        if number != signal.SIGINT or not _owns_terminal():
+        # So may whoever signals our whole group, which we can't tell from a signal to us alone.
+        if number != signal.SIGINT:
             child.send_signal(number)
+        elif child.returncode is None and not _owns_terminal():
+            signal.alarm(_INTERRUPT_GRACE_SECONDS)
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+    signal.signal(signal.SIGALRM, lambda *_: child.send_signal(signal.SIGINT))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
         signal.signal(number, forward)
     while halt_file and child.poll() is None:
         if halt_file.exists():
             child.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                child.wait(_HALT_GRACE_SECONDS)
+            child.kill()
         time.sleep(_HALT_POLL_SECONDS)
     status = child.wait()
+    signal.alarm(0)
+    if status < 0 and -status not in (signal.SIGINT, signal.SIGPIPE) and not (halt_file and halt_file.exists()):
+        print(f"triton-san: the command was ended by signal {-status} ({signal.strsignal(-status)})", file=sys.stderr)
     return 128 - status if status < 0 else status
 
 
@@ -65,14 +78,15 @@ def run(options: argparse.Namespace) -> tuple[int, Report]:
         sys.executable if options.command[0] in ("python", "python3") else options.command[0],
         *options.command[1:],
     ]
-    with tempfile.TemporaryDirectory(prefix="triton-san-", ignore_cleanup_errors=True) as name:
+    with workspace.create() as name:
         directory, halt_file = Path(name), Path(name, journal.HALT_FILE)
         chosen = {
             field.name: getattr(options, field.name) for field in fields(Settings) if hasattr(options, field.name)
         }
         settings = Settings(**chosen, run_directory=name, runtime_log=runtime_log(options.tool, directory))
+        environment = child_environment(settings)
         try:
-            child = subprocess.Popen(command, env=child_environment(settings), close_fds=False)
+            child = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
             missing = isinstance(error, FileNotFoundError)
             advice = (

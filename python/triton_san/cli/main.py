@@ -3,6 +3,7 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from triton_san.cli import command
@@ -14,6 +15,12 @@ from triton_san.report.finding import Report, merge_reports
 _TSAN_STATUS = 66
 
 
+def _write_files(report: Report, options: argparse.Namespace) -> None:
+    for path, render in ((options.json, json_format.render), (options.sarif, sarif.render)):
+        if path:
+            path.write_text(render(report), encoding="utf-8")
+
+
 def _write_reports(report: Report, options: argparse.Namespace) -> None:
     """The text goes first, so that a full disk can't lose the findings."""
     style = text.Style(text.wants_colour(sys.stderr) and not options.log_file, options.raw)
@@ -23,10 +30,9 @@ def _write_reports(report: Report, options: argparse.Namespace) -> None:
             options.log_file.write_text(shown, encoding="utf-8", errors="backslashreplace")
             shown = text.summary(report) + "\n"
     finally:
-        sys.stderr.write(shown)
-    for path, render in ((options.json, json_format.render), (options.sarif, sarif.render)):
-        if path:
-            path.write_text(render(report), encoding="utf-8")
+        with suppress(OSError):  # as with `2>&1 | head`, which must not cost the files
+            sys.stderr.write(shown)
+        _write_files(report, options)
 
 
 def _failure_status(report: Report, options: argparse.Namespace) -> int:
@@ -40,18 +46,31 @@ def _failure_status(report: Report, options: argparse.Namespace) -> int:
 def _read_report(path: Path) -> Report:
     try:
         return json_format.parse(path.read_bytes())
-    except ValueError as error:
-        raise OSError(f"cannot read {path}: {error}") from None
+    except (OSError, ValueError) as error:
+        raise OSError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
 
 
-def _run(options: argparse.Namespace) -> int:
-    merged = merge_reports(list(map(_read_report, options.reports))) if options.tool == "merge" else None
-    for path in filter(None, (options.json, options.sarif, options.log_file)):
+def _claim_report_files(options: argparse.Namespace) -> None:
+    """Refuses a bad path before the run, and leaves no earlier run's report to be taken for this one's."""
+    paths = list(filter(None, (options.json, options.sarif, options.log_file)))
+    for path in paths:
         try:
             path.open("w").close()
         except OSError as error:
             raise OSError(f"cannot write the report {path}: {error.strerror}") from None
-    status, report = (0, merged) if merged else command.run(options)
+    files = [path.resolve() for path in paths if path.is_file()]
+    if len(set(files)) < len(files):
+        raise OSError("--json, --sarif and --log-file each need a file of their own")
+
+
+def _run(options: argparse.Namespace) -> int:
+    merged = merge_reports(list(map(_read_report, options.reports))) if options.tool == "merge" else None
+    _claim_report_files(options)
+    try:
+        status, report = (0, merged) if merged else command.run(options)
+    except (InstallationError, OSError) as error:
+        _write_files(Report(options.tool, unchecked=[str(error)]), options)
+        raise
     _write_reports(report, options)
     return status or _failure_status(report, options)
 

@@ -21,6 +21,8 @@ USAGE_STATUS = 2
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
+        if message.endswith("required: TOOL"):
+            message = f"name a tool, {' or '.join(TOOLS)}, and then the command to run"
         self.exit(
             USAGE_STATUS,
             f"triton-san: {message}\nFor example: triton-san asan python prog.py. See `{self.prog} --help`.\n",
@@ -123,7 +125,7 @@ def build_parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=f"triton-san {__version__}")
-    commands = parser.add_subparsers(dest="tool", required=True)
+    commands = parser.add_subparsers(dest="tool", required=True, metavar="TOOL")
     for tool, purpose in TOOLS.items():
         usage = f"triton-san {tool} [options] COMMAND [ARG ...]"
         run = commands.add_parser(tool, help=purpose, description=purpose, usage=usage, allow_abbrev=False)

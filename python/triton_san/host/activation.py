@@ -3,7 +3,8 @@
 from functools import cache
 
 from triton_san import settings
-from triton_san.host.imports import after_import
+from triton_san.host import knobs
+from triton_san.host.imports import after_import, import_without_collecting
 
 
 def _adapt_torch() -> None:
@@ -34,6 +35,9 @@ def _adapt_triton() -> None:
 
 @cache
 def activate() -> None:
+    knobs.install()
+    import_without_collecting("torch")
+    import_without_collecting("triton")
     after_import("torch", _adapt_torch)
     # Triton imports this module near its end. Waiting for it works even while Triton is being imported.
     after_import("triton.testing", _adapt_triton)

@@ -20,6 +20,7 @@ from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.errors import OutOfResources
 
 from triton_san import settings
+from triton_san.backend.progress import Progress, ticking
 from triton_san.report.recorder import autotune_config
 
 _REJECTIONS = (CompileTimeAssertionFailure, OutOfResources)  # Triton passes over a config that raises one of these
@@ -113,7 +114,8 @@ class _Call:
 
         pool = ThreadPoolExecutor(min(settings.current().threads or len(os.sched_getaffinity(0)), _MOST_COMPILERS))
         try:
-            kernels = list(pool.map(compile_one, distinct.values()))
+            with ticking(self.tuner.base_fn.__name__, f"compiling {len(distinct)} autotune configs"):
+                kernels = list(pool.map(compile_one, distinct.values()))
         finally:
             pool.shutdown(cancel_futures=True)
         pairs = zip(distinct.items(), kernels, strict=True)
@@ -124,7 +126,7 @@ class _Call:
         if config.pre_hook or self.tuner.user_defined_pre_hook or self.tuner.user_defined_post_hook:
             return False
         twin, kernel = self.compiled.get(self._essence(config), (config, None))
-        return twin is not config and not twin.pre_hook and not _reads_warps(kernel)
+        return twin is not config and not _reads_warps(kernel)
 
     def tune(self) -> tuple[Config, Any]:
         """The chosen config, and what its launch returned."""
@@ -138,11 +140,14 @@ class _Call:
             if not first.pre_hook:
                 first = next((config for config, _ in self.compiled.values()), first)
                 others = [config for config in configs if config is not first]
-            for config in (config for config in others if not self._repeats(config)):
-                try:
-                    timings[config] = _USABLE if self.trial(config) else _REJECTED
-                finally:
-                    snapshot.restore()
+            trials = [config for config in others if not self._repeats(config)]
+            with Progress(self.tuner.base_fn.__name__) as progress:
+                for number, config in enumerate(trials, 1):
+                    progress.show(f"autotune config {number} of {len(trials) + 1}")
+                    try:
+                        timings[config] = _USABLE if self.trial(config) else _REJECTED
+                    finally:
+                        snapshot.restore()
         candidates = [first, *(config for config in others if timings[config] is _USABLE)]
         while True:
             config = candidates.pop(0)

@@ -38,23 +38,35 @@ class Journal:
         self.set_count(_LAUNCHES, count)
 
 
+def _read_counts(path: Path) -> dict[int, int]:
+    data = path.read_bytes() if path.exists() else b""
+    whole = data[: len(data) - len(data) % _COUNT.size]
+    return dict(enumerate(count for (count,) in _COUNT.iter_unpack(whole)))
+
+
+def _read_fact(line: bytes) -> dict[str, Any]:
+    try:
+        return json.loads(line)
+    except ValueError:
+        return {"unchecked": "a finding may be lost: a process was killed, or the disk was full, as it wrote one"}
+
+
 def gather(directory: Path, tool: str) -> Report:
     launches, kernels, unchecked = 0, set(), {}
+    if_idle = {}  # what may explain a run in which no kernel was launched
     kept: list[Finding] = []
     suppressed = set()
     for path in sorted(directory.glob("*.jsonl")):
-        counted = path.with_suffix(".counts")
-        counts = dict(
-            enumerate(count for (count,) in _COUNT.iter_unpack(counted.read_bytes() if counted.exists() else b""))
-        )
+        counts = _read_counts(path.with_suffix(".counts"))
         launches += counts.get(_LAUNCHES, 0)
         slots: dict[int, tuple[Finding, bool]] = {}
-        for line in path.read_bytes().split(b"\n")[:-1]:  # a process may have been killed in mid-line
-            fact = json.loads(line)
+        for fact in map(_read_fact, path.read_bytes().splitlines()):
             if "kernel" in fact:
                 kernels.add(fact["kernel"])
             elif "unchecked" in fact:
                 unchecked[fact["unchecked"]] = None
+            elif "if_idle" in fact:
+                if_idle[fact["if_idle"]] = None
             else:
                 slots[fact["slot"]] = Finding.from_json(fact["finding"]), fact["suppressed"]
         for slot, (finding, is_suppressed) in slots.items():
@@ -62,4 +74,5 @@ def gather(directory: Path, tool: str) -> Report:
                 suppressed.add(finding.identity)
             else:
                 kept.append(replace(finding, count=counts.get(slot) or finding.count))
-    return Report(tool, launches, sorted(kernels), merge_findings(kept), len(suppressed), list(unchecked))
+    reasons = list(unchecked if launches else unchecked | if_idle)
+    return Report(tool, launches, sorted(kernels), merge_findings(kept), len(suppressed), reasons)

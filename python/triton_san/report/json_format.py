@@ -4,6 +4,7 @@ import json
 
 from triton_san import __version__
 from triton_san.report.finding import Finding, Report
+from triton_san.report.kinds import KINDS
 
 FORMAT = 1
 
@@ -28,7 +29,9 @@ def parse(data: bytes) -> Report:
         if document["format"] > FORMAT:
             raise ValueError(f"it has format {document['format']}, and this triton-san reads up to {FORMAT}")
         findings = [Finding.from_json(finding) for finding in document["findings"]]
+        if unknown := {finding.kind for finding in findings} - KINDS.keys():
+            raise ValueError(f"it has kinds that this triton-san doesn't know: {', '.join(sorted(unknown))}")
         optional = {name: document[name] for name in ("kernels", "suppressed", "unchecked") if name in document}
         return Report(document["tool"], document["launches"], findings=findings, **optional)
-    except (KeyError, TypeError, json.JSONDecodeError) as error:
+    except (KeyError, TypeError, AttributeError, UnicodeDecodeError, json.JSONDecodeError) as error:
         raise ValueError(f"it is not a triton-san report ({error!r})") from error

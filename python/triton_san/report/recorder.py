@@ -16,6 +16,7 @@ from triton_san.report import text
 from triton_san.report.finding import Finding
 from triton_san.report.journal import HALT_FILE, Journal
 from triton_san.report.kinds import ERROR
+from triton_san.report.mailbox import Mailbox
 from triton_san.report.suppressions import is_suppressed
 
 # Sees each finding that is not suppressed, with its count in that launch. Returning True suppresses it.
@@ -35,7 +36,7 @@ class _Entry:
 class Recorder:
     def __init__(self) -> None:
         self.observers: list[Observer] = []  # the last is asked first
-        self.test: str | None = None
+        self.mailbox = Mailbox.inherited()  # of the pytest process that this one works for
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
 
@@ -44,6 +45,7 @@ class Recorder:
         self._opened: Journal | None = None
         self._launches = 0
         self._kernels: set[str] = set()
+        self._unchecked: set[str] = set()
         self._entries: dict[Hashable, _Entry] = {}
         self._runtime_reports: dict[Hashable, str | None] = {}
 
@@ -63,15 +65,18 @@ class Recorder:
 
     def note_unchecked(self, reason: str) -> None:
         """Keeps a run from looking clean, even if the program catches the error that goes with this."""
-        if settings.current().tool:
-            with self._lock:
+        with self._lock:
+            if settings.current().tool and reason not in self._unchecked:
+                self._unchecked.add(reason)
                 self._journal.add(unchecked=reason)
 
     def submit(self, finding: Finding, ask_runtime: Callable[[], str | None] = lambda: None) -> bool:
         """Returns whether the run must halt. `ask_runtime` is slow, and so is called once for a finding."""
         chosen = settings.current()
         with self._lock:
-            finding = replace(finding, config=autotune_config.get(), tests=[self.test] if self.test else [])
+            test = self.mailbox.running_test() if self.mailbox else None
+            finding = replace(finding, config=autotune_config.get(), tests=[test.id] if test else [])
+            is_excused = test is not None and finding.kind in test.excused
             suppressed = is_suppressed(finding, chosen.suppressions)
             if not suppressed:
                 is_new = finding.identity not in self._runtime_reports
@@ -82,11 +87,14 @@ class Recorder:
                 if is_new and not suppressed and not chosen.tool:
                     sys.stderr.write(text.render_finding(finding))
             if chosen.tool:
-                self._write(finding, suppressed)
+                self._write(finding, suppressed or is_excused)
+            if self.mailbox and test and (is_excused or not suppressed):
+                self.mailbox.deliver(test, finding)
+        suppressed |= is_excused
         return chosen.halt and not suppressed and (finding.severity == ERROR or chosen.strict)
 
     def _write(self, finding: Finding, suppressed: bool) -> None:
-        key = finding.identity, suppressed, self.test
+        key = finding.identity, suppressed, *finding.tests
         is_new = key not in self._entries
         entry = self._entries.setdefault(key, _Entry(len(self._entries) + 1, finding, 0, self._launches))
         entry.count += finding.count

@@ -11,6 +11,12 @@ from triton_san.report.kinds import KINDS
 from triton_san.report.text import explanation
 
 _ROOT = "SRCROOT"
+_SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+
+
+def _plain(text: str) -> str:
+    """Keeps `[text](target)` from being read as a link."""
+    return text.replace("](", "] (")
 
 
 def _artifact(file: str) -> dict[str, str]:
@@ -26,7 +32,7 @@ def _location(frame: Frame, label: str = "") -> dict[str, Any]:
     if frame.line:
         physical["region"] = {name: number for name, number in region.items() if number}
     location = {"physicalLocation": physical, "logicalLocations": [{"name": frame.function, "kind": "function"}]}
-    return location | {"message": {"text": label}} if label else location
+    return location | {"message": {"text": _plain(label)}} if label else location
 
 
 def _result(finding: Finding) -> dict[str, Any]:
@@ -37,7 +43,7 @@ def _result(finding: Finding) -> dict[str, Any]:
         "ruleId": finding.kind,
         "ruleIndex": list(KINDS).index(finding.kind),
         "level": finding.severity,
-        "message": {"text": "\n".join([finding.message, *explanation(finding)])},
+        "message": {"text": _plain("\n".join([finding.message, *explanation(finding)]))},
         "occurrenceCount": finding.count,
         "locations": places[:1],
         "relatedLocations": [{"id": number, **place} for number, place in enumerate(places[1:], 1)],
@@ -50,7 +56,7 @@ def render(report: Report) -> str:
         {"id": kind.name, "shortDescription": {"text": kind.meaning}, "defaultConfiguration": {"level": kind.severity}}
         for kind in KINDS.values()
     ]
-    notices = [{"level": "warning", "message": {"text": reason}} for reason in report.unchecked]
+    notices = [{"level": "warning", "message": {"text": _plain(reason)}} for reason in report.unchecked]
     run = {
         "tool": {"driver": {"name": "triton-san", "version": __version__, "rules": rules}},
         "automationDetails": {"id": f"triton-san/{report.tool}/"},
@@ -59,4 +65,4 @@ def render(report: Report) -> str:
         "columnKind": "unicodeCodePoints",
         "results": list(map(_result, report.findings)),
     }
-    return json.dumps({"version": "2.1.0", "runs": [run]}, indent=1) + "\n"
+    return json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=1) + "\n"

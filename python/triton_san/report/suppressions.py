@@ -15,7 +15,7 @@ _COMMENT = re.compile(r"#.*\btriton-san\s*:\s*ignore\s*\[([^]]*)]", re.IGNORECAS
 def read(path: Path) -> list[list[str]]:
     """A kind and a pattern for each line. Raises ValueError, naming the line, for one that is wrong."""
     data = path.read_bytes()
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
     suppressions = []
     for number, line in enumerate(text.splitlines(), 1):
         kind, colon, pattern = (part.strip() for part in re.sub(r"(^|\s)#.*", "", line).partition(":"))

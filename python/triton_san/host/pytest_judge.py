@@ -1,0 +1,91 @@
+"""The hooks that the pytest plugin adds under the triton-san command."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import time
+from collections.abc import Generator
+from typing import Any
+
+import pytest
+
+from triton_san import settings
+from triton_san.report import mailbox, text
+from triton_san.report.finding import Finding
+from triton_san.report.kinds import ERROR, KINDS, parse_kind
+from triton_san.report.recorder import recorder
+
+
+def _read_markers(item: pytest.Item) -> tuple[set[str], set[str]]:
+    """The kinds that the test expects, and those that it ignores."""
+    kinds: dict[str, set[str]] = {"expect": set(), "ignore": set()}
+    for marker in item.iter_markers("triton_san"):
+        if marker.args or not marker.kwargs or marker.kwargs.keys() - kinds.keys():
+            raise ValueError('it takes expect= and ignore=, as in triton_san(expect="out-of-bounds")')
+        for role, given in marker.kwargs.items():
+            kinds[role].update(
+                parse_kind(str(kind)) for kind in (given.split(",") if isinstance(given, str) else given)
+            )
+    return kinds["expect"], kinds["ignore"]
+
+
+def _fail(call: pytest.CallInfo[None], message: str) -> None:
+    """As if the test had raised, so that xfail, -x and the like see an ordinary failure."""
+    try:
+        pytest.fail(message, pytrace=False)
+    except pytest.fail.Exception:
+        call.excinfo = pytest.ExceptionInfo.from_current()
+
+
+class Judge:
+    def __init__(self) -> None:
+        self._chosen = settings.current()
+        self._mailbox = mailbox.Mailbox(os.path.join(self._chosen.run_directory, f"{time.time_ns()}-{os.getpid()}"))
+        self._outer = recorder.mailbox  # a test may itself run pytest
+        self._awaited: set[str] = set()
+        self._excused: set[str] = set()
+        self._serials = itertools.count()
+        self._use(self._mailbox)
+
+    @staticmethod
+    def _use(chosen: mailbox.Mailbox | None) -> None:
+        recorder.mailbox = chosen
+        os.environ.pop(mailbox.VARIABLE, None)
+        if chosen:
+            os.environ[mailbox.VARIABLE] = chosen.stem
+
+    def close(self) -> None:
+        self._use(self._outer)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._awaited, self._excused = set(), set()
+        try:
+            expected, ignored = _read_markers(item)
+        except (TypeError, ValueError) as error:
+            raise pytest.fail.Exception(f"the triton_san marker is wrong: {error}", pytrace=False) from None
+        self._awaited = {kind for kind in expected if self._chosen.tool in KINDS[kind].tools}
+        self._excused = expected | ignored
+        self._mailbox.announce(mailbox.RunningTest(item.nodeid, next(self._serials), sorted(self._excused)))
+
+    def _fails_a_test(self, finding: Finding) -> bool:
+        return finding.severity == ERROR or self._chosen.strict
+
+    # The old style of wrapper, because pytest loads this plugin whatever its own version is.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        if call.when == "teardown":
+            self._mailbox.announce(None)
+        delivered = self._mailbox.collect()
+        self._awaited -= {finding.kind for finding in delivered}
+        findings = [finding for finding in delivered if finding.kind not in self._excused]
+        shown = "\n".join(map(text.render_finding, findings))
+
+        if call.excinfo is None and any(map(self._fails_a_test, findings)):
+            _fail(call, shown)
+        elif call.excinfo is None and call.when == "call" and self._awaited:
+            _fail(call, f"triton-san {self._chosen.tool} did not find the expected {', '.join(sorted(self._awaited))}")
+        report = (yield).get_result()
+        if shown and shown.strip() not in report.longreprtext:
+            report.sections.append((f"triton-san {call.when}", shown))

@@ -1,0 +1,19 @@
+"""Fails each test whose kernels have an error. Without the triton-san command, it only declares its marker."""
+
+import pytest
+
+from triton_san import settings
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers",
+        "triton_san(expect=KINDS, ignore=KINDS): under triton-san, the test must have a finding of each expected "
+        "kind, and may have findings of the ignored ones",
+    )
+    if settings.current().tool:
+        from triton_san.host.pytest_judge import Judge
+
+        judge = Judge()
+        config.pluginmanager.register(judge, "triton-san-judge")
+        config.add_cleanup(judge.close)
