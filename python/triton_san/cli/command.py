@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import fields, replace
 from pathlib import Path
 
-from triton_san.cli import workspace
+from triton_san.cli import debugger, workspace
 from triton_san.cli.environment import child_environment, runtime_log
 from triton_san.report import journal
 from triton_san.report.finding import Finding, Report, merge_findings
@@ -84,7 +84,7 @@ def run(options: argparse.Namespace) -> tuple[int, Report]:
             field.name: getattr(options, field.name) for field in fields(Settings) if hasattr(options, field.name)
         }
         settings = Settings(**chosen, run_directory=name, runtime_log=runtime_log(options.tool, directory))
-        environment = child_environment(settings)
+        command, environment = debugger.adapt(command, child_environment(settings))
         try:
             child = subprocess.Popen(command, env=environment, close_fds=False)
         except OSError as error:
