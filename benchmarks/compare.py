@@ -5,6 +5,7 @@ python benchmarks/compare.py [speed] [compile] [startup] [scaling] [--skip MODE]
 
 import argparse
 import json
+import os
 import shutil
 import statistics
 import subprocess
@@ -29,11 +30,14 @@ MODES = {
     "tile-sanitizer": ["tile-sanitizer", MEASURE],
 }
 
+# tile-sanitizer runs a script without putting its folder on the path.
+ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(HERE), os.environ.get("PYTHONPATH")]))}
+
 Results = dict[str, dict[str, float]]
 
 
 def measure(command: Sequence[str], *arguments: str) -> Results:
-    done = subprocess.run([*command, *arguments], capture_output=True, text=True)
+    done = subprocess.run([*command, *arguments], capture_output=True, text=True, env=ENVIRONMENT)
     if done.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])

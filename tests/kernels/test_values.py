@@ -58,6 +58,16 @@ def wrap(x_ptr, index_ptr, out_ptr, stride, back, HOW: tl.constexpr):
         pointers += four * stride // stride
     elif HOW == "comes back":
         pointers = pointers - back + four * stride
+    elif HOW == "start of a loop":
+        for offset in range(four * stride, 2):
+            tl.store(out_ptr + offset, 0)
+    elif HOW == "integer address":
+        pointers = (x_ptr.to(tl.int64) + four * stride).to(tl.pointer_type(tl.float32)) + lane
+    elif HOW == "long chain":
+        offset = four - 4
+        for _ in tl.static_range(1024):
+            offset += stride >> 8
+        pointers += offset
     elif HOW == "int16":
         pointers += four.to(tl.int16) * (stride >> 16).to(tl.int16)
     elif HOW == "undone":
@@ -94,6 +104,9 @@ def wrap(x_ptr, index_ptr, out_ptr, stride, back, HOW: tl.constexpr):
         ("where", "four * stride"),
         ("quotient", "four * stride"),
         ("comes back", "four * stride"),
+        ("start of a loop", "four * stride"),
+        ("integer address", "four * stride"),
+        ("long chain", "offset += stride >> 8"),
         ("int16", "four.to(tl.int16) * (stride >> 16).to(tl.int16)"),
         *((how, None) for how in ("undone", "masked", "not chosen", "unsigned", "modulo", "random", "only a value")),
         ("mask wraps", None),

@@ -9,12 +9,13 @@ a value gets a companion: null if it is right, or else the runtime's trace of it
 from dataclasses import dataclass
 
 from triton_san.analysis.flow import Companions, Graph, accesses
-from triton_san.ttir.ir import Builder, Kernel, Op, Value, walk
+from triton_san.ttir.ir import Builder, Kernel, Op, Value, substitute, walk
 from triton_san.ttir.normalize import UNSIGNED_ATTRIBUTE
 from triton_san.ttir.types import I64, Type
 
 WRAPPING = ("arith.addi", "arith.subi", "arith.muli")
-_PASSING = (*WRAPPING, "tt.addptr", "arith.extsi", "arith.divsi", "arith.minsi", "arith.maxsi", "san.view")
+SAME_NUMBER = ("arith.extsi", "tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int")
+_PASSING = (*WRAPPING, "tt.addptr", "arith.divsi", "arith.minsi", "arith.maxsi", "san.view")
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,25 @@ def carried_operands(op: Op) -> list[Value]:
         return []
     if op.name == "arith.select":
         return op.operands[1:]
-    return op.operands if op.name in _PASSING or (op.name == "tt.bitcast" and op.result.type.is_pointer) else []
+    return op.operands if op.name in _PASSING or (op.name in SAME_NUMBER and not _touches_floats(op)) else []
+
+
+def _touches_floats(op: Op) -> bool:
+    return op.result.type.is_float or op.operands[0].type.is_float
+
+
+def _tie_counters_to_their_starts(kernel: Kernel) -> None:
+    """Writes a loop's counter as its start plus the way gone, so that a start that wrapped shows in it."""
+    replacements = {}
+    loops = [op for op in walk(kernel.body) if op.name == "scf.for" and op.operands[0].made_by(*WRAPPING)]
+    for loop in loops:
+        body, start, opening = loop.regions[0][0], loop.operands[0], Builder([], loop.stack)
+        counter, body.arguments[0] = body.arguments[0], Value(start.type)
+        gone = opening.apply("arith.subi", body.arguments[0], start, **{UNSIGNED_ATTRIBUTE: True})
+        replacements[counter] = opening.apply("arith.addi", start, gone)
+        replacements[counter].name = counter.name
+        body.ops[:0] = opening.ops
+    substitute(kernel.body, replacements)
 
 
 class _Traces(Companions):
@@ -41,6 +60,7 @@ class _Traces(Companions):
 
 
 def track_wraps(kernel: Kernel) -> Wraps:
+    _tie_counters_to_their_starts(kernel)
     graph = Graph(kernel.body, carried_operands)
     narrow = [
         op.result

@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from llvmlite import ir
 
-from triton_san.analysis.wraps import carried_operands
+from triton_san.analysis.wraps import SAME_NUMBER, carried_operands
 from triton_san.lowering import llvm
 from triton_san.lowering.function import Function
 from triton_san.ttir.ir import Value, constant_of
@@ -88,7 +88,7 @@ def _take_apart(function: Function, value: Value) -> Sum:
         return whole
     if op.name == "san.view":
         return as_sum(function, op.operands[0]).seen_through(op.attributes["bits"])
-    if op.name in ("arith.extsi", "tt.bitcast"):
+    if op.name in SAME_NUMBER:
         return as_sum(function, op.operands[0])
     if op.name in ("arith.addi", "arith.subi", "tt.addptr"):
         left, right = (as_sum(function, operand) for operand in op.operands)

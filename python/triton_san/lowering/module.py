@@ -1,5 +1,9 @@
 """Lowers a whole kernel."""
 
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from importlib import import_module
 
@@ -16,11 +20,27 @@ from triton_san.lowering.llvm import Buffer
 from triton_san.lowering.registry import EXPANSIONS
 from triton_san.lowering.target import Target
 from triton_san.lowering.variables import mark_variables
-from triton_san.ttir.ir import Kernel
+from triton_san.ttir.ir import Kernel, walk
 from triton_san.ttir.rewrite import rewrite
 
 for _family in ("integers", "floats", "functions", "ptx", "memory", "reductions", "dot", "tiles", "claims"):
     import_module(f"{__package__}.{_family}")  # registers its rules
+
+
+_FRAMES_AN_OPERATION = 4
+_recursion_limit = threading.Lock()
+
+
+@contextmanager
+def _room_to_recurse(kernel: Kernel) -> Iterator[None]:
+    """Addresses are taken apart recursively, and an unrolled loop can make a very long one."""
+    with _recursion_limit:
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(limit + _FRAMES_AN_OPERATION * sum(1 for _ in walk(kernel.body)))
+        try:
+            yield
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 def lower(kernel: Kernel, target: Target) -> tuple[str, Description]:
@@ -34,7 +54,8 @@ def lower(kernel: Kernel, target: Target) -> tuple[str, Description]:
     function = Function(module, kernel, analysis.wraps, target)
     for index, parameter in enumerate(kernel.parameters):
         function.define(parameter, Buffer(function.builder.offset(function.arguments, llvm.I64, index)))
-    lower_region(function, kernel.body, lambda _: function.builder.ret_void())
+    with _room_to_recurse(kernel):
+        lower_region(function, kernel.body, lambda _: function.builder.ret_void())
     sources = [
         TaintSource(source.cause, function.add_site(source.stack), sorted(source.origins))
         for source in analysis.sources

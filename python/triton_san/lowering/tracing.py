@@ -12,7 +12,7 @@ from functools import reduce
 from llvmlite import ir
 
 from triton_san.analysis.masks import Condition
-from triton_san.analysis.wraps import WRAPPING, carried_operands
+from triton_san.analysis.wraps import SAME_NUMBER, WRAPPING, carried_operands
 from triton_san.lowering import llvm
 from triton_san.lowering.function import Function
 from triton_san.lowering.registry import statement
@@ -112,8 +112,7 @@ _OPCODES = {
     "arith.minsi": _Opcode.MINIMUM,
     "arith.maxsi": _Opcode.MAXIMUM,
     "arith.select": _Opcode.SELECT,
-    "arith.extsi": _Opcode.SIGN_EXTEND,
-    "tt.bitcast": _Opcode.SIGN_EXTEND,
+    **dict.fromkeys(SAME_NUMBER, _Opcode.SIGN_EXTEND),
 }
 
 
