@@ -19,7 +19,6 @@ from oracle import (
     small_numbers,
     type_name,
 )
-
 from triton_san.abi import Level
 from triton_san.backend import runtime
 
@@ -180,7 +179,9 @@ def test_integers_round_once(dtype, each_level):
 def test_conversion_to_integers_saturates(dtype):
     def convert(value, integer):
         limits = np.iinfo(integer)
-        return 0 if value != value else int(max(limits.min, min(value, limits.max)))
+        if value != value:  # only the top bit, if either type has 64 bits
+            return (limits.min or limits.max // 2 + 1) * (limits.bits == 64 or dtype == torch.float64)
+        return int(max(limits.min, min(value, limits.max)))
 
     x = random_floats(dtype, 256)
     small = torch.linspace(0, 127, 64).to(dtype)

@@ -173,13 +173,14 @@ def _from_integer(lanes: Lanes, op: Op, value: ir.Value) -> ir.Value:
 
 @elementwise("arith.fptosi", "arith.fptoui")
 def _to_integer(lanes: Lanes, op: Op, value: ir.Value) -> ir.Value:
-    """Saturates, and gives 0 for NaN, as a GPU does. That has no 8-bit conversion, and cuts down a 16-bit one."""
+    """Saturates, as a GPU does. That has no 8-bit conversion, and cuts down a 16-bit one."""
     builder, signed, wanted = lanes.builder, op.name == "arith.fptosi", lanes.type(op.result.type)
     bits = max(op.result.type.bits, 16)
     type = llvm.vector_of(ir.IntType(bits), lanes.width)
     lowest, beyond = (-(1 << bits - 1), 1 << bits - 1) if signed else (0, 1 << bits)
+    for_nan = 1 << bits - 1 if 64 in (bits, op.operands[0].type.bits) else 0  # PTX's rule for `cvt`
     result = (builder.fptosi if signed else builder.fptoui)(value, type)
-    for predicate, limit, clamped in (("<=", lowest, lowest), (">=", beyond, beyond - 1), ("uno", 0, 0)):
+    for predicate, limit, clamped in (("<=", lowest, lowest), (">=", beyond, beyond - 1), ("uno", 0, for_nan)):
         outside = builder.fcmp_ordered(predicate, value, llvm.constant(value.type, float(limit)))
         result = builder.select(outside, llvm.constant(type, clamped), result)
     return builder.trunc(result, wanted)
