@@ -11,7 +11,6 @@ import triton.language as tl
 from oracle import DEVICE, assert_same, check, make_kernel, needs, type_name
 from triton.experimental import gluon
 from triton.language.extra import cuda
-
 from triton_san.report.recorder import recorder
 from triton_san.ttir.ir import UnsupportedError
 
@@ -233,3 +232,4 @@ def test_gluon_is_refused_and_noted_as_unchecked(monkeypatch):
     with pytest.raises(UnsupportedError, match="cannot run Gluon kernels") as error:
         kernel[(1,)](torch.zeros(1))
     assert notes == [str(error.value)]
+    assert notes[0].endswith(f"test_ops_control.py:{kernel.fn.__code__.co_firstlineno + 1}:5 in kernel")

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+import triton
 from oracle import check, small_numbers, type_name
 
 pytestmark = pytest.mark.only("asan")
@@ -68,6 +69,8 @@ def scaled_operand(format, shape, seed, scaled, along_depth=True):
     ],
 )
 def test_dot_scaled(left, right, scaled, batch, along_depth):
+    if batch and triton.__version__.startswith("3.6"):
+        pytest.skip("this Triton has no scales for a batch")
     a, a_scale, a_values = scaled_operand(left, (*batch, 32, 128), 1, "a" in scaled, along_depth)
     b, b_scale, b_values = scaled_operand(right, (*batch, 64, 128), 2, "b" in scaled, along_depth)
     c = small_numbers(torch.float32, (*batch, 32, 64))

@@ -95,6 +95,9 @@ class CPUBackend(BaseBackend):
             given.setdefault("supported_fp8_dtypes", ("fp8e4b15", "fp8e5", *["fp8e4nv"] * (self.target.arch >= 89)))
         return Options(**given | fixed)
 
+    def get_target_name(self, options: Options) -> str:
+        return f"{self.target.backend}:{self.target.arch}"
+
     def pack_metadata(self, metadata: Any) -> tuple[()]:
         return ()
 

@@ -67,9 +67,8 @@ def stages(language: Language) -> dict[str, Callable[[Any, dict[str, Any]], Any]
     from triton_san.ttir.ir import UnsupportedError
 
     if language != Language.TRITON:
-        error = UnsupportedError("Gluon kernels, which are written for one GPU's hardware")
-        recorder.note_unchecked(str(error))
-        raise error
+        # The front end refuses Gluon, and can name the kernel. Triton first looks for its stage, by either name.
+        return dict.fromkeys(("glir", "ttgir"), lambda module, _: module)
     toolchain.warm_up()
     generation.install()
 

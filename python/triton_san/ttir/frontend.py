@@ -17,7 +17,8 @@ from triton._C.libtriton import ir, passes
 from triton.compiler import code_generator
 from triton.language.semantic import TritonSemantic
 
-from triton_san.ttir.ir import SourceFunction
+from triton_san.report.recorder import recorder
+from triton_san.ttir.ir import Frame, SourceFunction, UnsupportedError
 from triton_san.ttir.normalize import EXTREME_PREFIX, HINT_PREFIX, UNSIGNED_ATTRIBUTE
 from triton_san.ttir.parser import FUNCTIONS_ATTRIBUTE
 
@@ -99,8 +100,17 @@ class _Generator(code_generator.CodeGenerator):
         super().__init__(*args, **kwargs)
         self.notes: _Notes | None = kwargs["codegen_fns"].get(_NOTES_KEY)
         self.columns_count_from_zero = not hasattr(self, "begin_col")
-        if self.notes and not self.is_gluon:
+        if self.notes and self.is_gluon:
+            place = Frame(self.jit_fn.__name__, self.file_name, self.begin_line + 1, self._indent() + 1)
+            error = UnsupportedError("Gluon kernels, which are written for one GPU's hardware", (place,))
+            recorder.note_unchecked(str(error))
+            raise error
+        if self.notes:
             self.semantic = (_ClaimCheckingSemantic if self.notes.checks_claims else _Semantic)(self.builder)
+
+    def _indent(self) -> int:
+        definition = re.search(r"^([ \t]*)def\s", "".join(self.jit_fn.raw_src), re.MULTILINE)
+        return len(definition[1]) if definition else 0
 
     def visit(self, node: ast.AST | None) -> Any:
         if not (self.notes and self.columns_count_from_zero):
@@ -123,10 +133,8 @@ class _Generator(code_generator.CodeGenerator):
         super().visit_FunctionDef(node)
         if not self.notes:
             return
-        definition = re.search(r"^([ \t]*)def\s", "".join(self.jit_fn.raw_src), re.MULTILINE)
-        indent = len(definition[1]) if definition else 0
         self.notes.functions[
-            SourceFunction(node.name, self.file_name, self.begin_line + 1, indent, self.jit_fn.src)
+            SourceFunction(node.name, self.file_name, self.begin_line + 1, self._indent(), self.jit_fn.src)
         ] = None
         if self.is_kernel:
             functions = list(map(asdict, self.notes.functions))
@@ -135,14 +143,10 @@ class _Generator(code_generator.CodeGenerator):
 
     def call_Function(self, node: ast.AST, fn: Any, args: Any, kws: dict[str, Any]) -> Any:
         # Kernels everywhere count on a block pointer's padding being zero without asking, as it is.
-        if (
-            self.notes
-            and fn is tl.load
-            and len(args) < 5
-            and _is_block_pointer(args[0] if args else kws.get("pointer"))
-        ):
-            if kws.get("boundary_check", len(args) == 4) and not kws.get("padding_option"):
-                kws["padding_option"] = "zero"
+        pointer = (args[0] if args else kws.get("pointer")) if self.notes and fn is tl.load else None
+        pads = len(args) < 5 and kws.get("boundary_check", len(args) == 4) if _is_block_pointer(pointer) else False
+        if pads and not kws.get("padding_option"):
+            kws["padding_option"] = "zero"
         # Triton gives a body only to those of libdevice's portable names that it finds as globals or attributes.
         if self.notes and (bodies := module_map().get(getattr(fn, "__module__", ""))):
             fn = getattr(bodies, fn.__name__)
