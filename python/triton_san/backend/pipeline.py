@@ -18,6 +18,8 @@ from triton_san.lowering.target import Target
 from triton_san.report.recorder import recorder
 from triton_san.report.suppressions import matches
 
+_SHARED_BYTES = 1024  # programs divide by this to estimate occupancy
+
 
 def checks_for(kernel: str) -> Checks:
     chosen = settings.current()
@@ -75,7 +77,7 @@ def stages(language: Language) -> dict[str, Callable[[Any, dict[str, Any]], Any]
     def to_llvm(module: Any, metadata: dict[str, Any]) -> str:
         metadata["generic_ttir"] = frontend.print_generic(module)
         text, description = _lower(metadata["generic_ttir"], metadata["debug"])
-        metadata.update(name=description.name, shared=0, description=asdict(description))
+        metadata.update(name=description.name, shared=_SHARED_BYTES, description=asdict(description))
         return text
 
     def simplify(module: Any, metadata: dict[str, Any]) -> Any:
