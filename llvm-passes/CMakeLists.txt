@@ -18,7 +18,7 @@ set_target_properties(passes PROPERTIES POSITION_INDEPENDENT_CODE ON)
 add_library(triton_san_passes MODULE Plugin.cpp)
 target_link_libraries(triton_san_passes PRIVATE passes)
 
-add_executable(triton-san-compile Compiler.cpp)
+add_executable(triton-san-compile Compiler.cpp Linker.cpp)
 target_link_libraries(triton-san-compile PRIVATE passes ${llvm_library})
 set_target_properties(triton-san-compile PROPERTIES INSTALL_RPATH ${llvm_libdir})
 

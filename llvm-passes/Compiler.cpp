@@ -2,7 +2,9 @@
 //
 // Starting clang takes longer than compiling a small kernel, so this process stays until its input
 // closes. A request is a line "CPU LEVEL PIPELINE BYTES" and then that much LLVM IR.
-// The answer is a line "ok BYTES" and an object file, or "error BYTES" and a message.
+// The answer is a line "ok BYTES" and an object file, or "error BYTES" and a message. With
+// --linker=PATH, it is a shared object instead.
+#include "Linker.h"
 #include "Passes.h"
 
 #include "llvm/AsmParser/LLParser.h"
@@ -117,6 +119,7 @@ int main(int argc, char **argv) {
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();
   LLVMInitializeX86AsmPrinter();
+  static cl::opt<std::string> linker("linker", cl::desc("Link each object file with this program"));
   cl::ParseCommandLineOptions(argc, argv);
 
   std::ios::sync_with_stdio(false);
@@ -128,7 +131,8 @@ int main(int argc, char **argv) {
       break;
     SmallString<0> answer;
     raw_svector_ostream out(answer);
-    const bool ok = compile(text, machine_for(cpu, level), pipeline, out);
+    const bool ok = compile(text, machine_for(cpu, level), pipeline, out) &&
+                    (linker.empty() || triton_san::link_shared_object(linker, answer));
     std::cout << (ok ? "ok " : "error ") << answer.size() << '\n';
     std::cout.write(answer.data(), answer.size()).flush();
   }

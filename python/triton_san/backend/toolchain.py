@@ -4,10 +4,7 @@ import atexit
 import os
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
-from triton_san import settings
 from triton_san.abi import Checks, Level
 from triton_san.installation import InstallationError, llvm, native_file
 from triton_san.lowering.target import Target
@@ -26,9 +23,16 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
 
 
+def _linker() -> str:
+    found = shutil.which("ld", path=os.pathsep.join([*os.get_exec_path(), os.defpath, str(llvm().prefix / "bin")]))
+    if not found:
+        raise InstallationError("the linker `ld` is missing: on Debian or Ubuntu, apt-get install binutils")
+    return found
+
+
 class _Compiler:
     def __init__(self) -> None:
-        command = [str(native_file("triton-san-compile"))]
+        command = [str(native_file("triton-san-compile")), f"--linker={_linker()}"]
         # In a session of its own it outlives a Ctrl-C that the program survives. It ends with its input.
         self.process = subprocess.Popen(
             command,
@@ -57,9 +61,7 @@ class _Compiler:
         while len(answer) < int(size) and (part := answers.read(int(size) - len(answer))):
             answer += part
         if status != b"ok" or len(answer) < int(size):
-            raise RuntimeError(
-                f"LLVM rejected a kernel, which is a fault in triton-san:\n{answer.decode(errors='replace')}"
-            )
+            raise RuntimeError(f"LLVM or the linker rejected a kernel:\n{answer.decode(errors='replace')}")
         return answer
 
     def close(self) -> None:
@@ -91,7 +93,7 @@ def warm_up() -> None:
         _idle.append(_Compiler())
 
 
-def _compile(module: str, target: Target) -> bytes:
+def build(module: str, target: Target) -> bytes:
     passes = ["triton-san-scopes", "triton-san-variables,verify" if target.variables else _OPTIMISE]
     if target.instrument_all and target.checks in _INSTRUMENT:
         passes.append(_INSTRUMENT[target.checks])
@@ -110,33 +112,3 @@ def _compile(module: str, target: Target) -> bytes:
         raise
     _idle.append(compiler)
     return code
-
-
-def _linker() -> str:
-    found = shutil.which("ld", path=os.pathsep.join([*os.get_exec_path(), os.defpath, str(llvm().prefix / "bin")]))
-    if not found:
-        raise InstallationError("the linker `ld` is missing: on Debian or Ubuntu, apt-get install binutils")
-    return found
-
-
-def build(module: str, target: Target) -> bytes:
-    code = _compile(module, target)
-    with tempfile.TemporaryDirectory(prefix="triton-san-", dir=settings.current().run_directory or None) as folder:
-        source, result = Path(folder, "kernel.o"), Path(folder, "kernel.so")
-        source.write_bytes(code)
-        command = [
-            _linker(),
-            "-shared",
-            "--eh-frame-hdr",
-            "-z",
-            "noexecstack",
-            "-z",
-            "noseparate-code",
-            "-o",
-            str(result),
-            str(source),
-        ]
-        linked = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=clean_environment())
-        if linked.returncode:
-            raise RuntimeError(f"linking a kernel failed:\n{linked.stderr.decode(errors='replace')}")
-        return result.read_bytes()
