@@ -35,6 +35,8 @@ void define_powers() {
   define_unary("cbrt", [](auto x) { return std::cbrt(wide(x)); });
   define_unary("rcbrt", [](auto x) { return 1 / std::cbrt(wide(x)); });
   define_binary("pow", [](auto x, auto y) { return std::pow(x, y); });
+  // Unlike pow, it is NaN for a negative base and for 0^0.
+  define_nv<float, float, float>("fast_powf", [](double x, double y) { return std::exp2(y * std::log2(x)); });
   define_real<Real, Real, i32>("powi", [](double x, double n) { return std::pow(x, n); });
 
   const auto norm = [](auto... sides) { return length(sides...); };

@@ -14,6 +14,10 @@ const TunedFunction kFunctions[] = {
     {"__nv_exp2f:f32,f32", reinterpret_cast<void *>(&map<exponential2>)},
     {"__nv_logf:f32,f32", reinterpret_cast<void *>(&map<logarithm>)},
     {"__nv_log2f:f32,f32", reinterpret_cast<void *>(&map<logarithm2>)},
+    {"__nv_tanhf:f32,f32", reinterpret_cast<void *>(&map<hyperbolic_tangent>)},
+    {"__nv_erff:f32,f32", reinterpret_cast<void *>(&map<error_function>)},
+    {"__nv_sinf:f32,f32", reinterpret_cast<void *>(&map<sinusoid<0>>)},
+    {"__nv_cosf:f32,f32", reinterpret_cast<void *>(&map<sinusoid<1>>)},
     {nullptr, nullptr},
 };
 

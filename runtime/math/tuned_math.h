@@ -1,4 +1,5 @@
-// Single-precision exponentials and logarithms on whole vectors, within 2 units in the last place.
+// Single-precision exponentials, logarithms, tanh, erf, sines and cosines on whole vectors, within 2 units in the last
+// place.
 #pragma once
 
 #include "math/tuned_vector.h"
@@ -82,6 +83,59 @@ inline Floats logarithm2(Floats x) {
   Floats exponent;
   const Floats rest = split_logarithm(x, exponent);
   return with_special_logarithms(x, rest * kLog2E + exponent);
+}
+
+// The coefficients come lowest first. Those below are minimax fits, each good to a tenth of the last place.
+template <class... Rest> Floats polynomial(Floats x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0)
+    return all(first);
+  else
+    return polynomial(x, rest...) * x + first;
+}
+
+inline Floats magnitude(Floats x) { return Floats(Integers(x) & 0x7fffffff); }
+inline Floats times_sign_of(Floats x, Floats value) { return Floats(Integers(value) ^ (Integers(x) & ~0x7fffffff)); }
+
+inline Floats hyperbolic_tangent(Floats x) {
+  const Floats a = clamp(magnitude(x), 0.f, 10.f), square = a * a;
+  const Floats tail = polynomial(square, -0.333332807f, 0.133314416f, -0.0537396744f, 0.0206389446f, -0.00570481643f);
+  return times_sign_of(x, a < 0.625f ? a + a * square * tail : 1.f - 2.f / (exponential(a + a) + 1.f));
+}
+
+inline Floats error_function(Floats x) {
+  const Floats a = clamp(magnitude(x), 0.f, 4.f);
+  const Floats tail = polynomial(a * a, 0.128379166f, -0.37612626f, 0.112835854f, -0.0268538091f, 0.00518832216f,
+                                 -0.000801013957f, 7.85366428e-05f);
+  const Floats log2_of_erfc = polynomial(a - 1.f, -2.66841674f, -3.80722427f, -1.2163626f, -0.0598728806f,
+                                         0.0142696043f, -0.00263463752f, 0.000267736381f);
+  return times_sign_of(x, a < 1.f ? a + a * tail : 1.f - exponential2(log2_of_erfc));
+}
+
+// The sine, or for one quarter turn more the cosine. Whole quarter turns are taken off in double precision.
+template <int QuarterTurns> inline Floats sinusoid(Floats x) {
+  using Doubles = Vector<double, 2 * kVectorBytes>;
+  constexpr double kQuarterHigh = 0x1.921fb544p0, kQuarterLow = 0x1.0b4611a626331p-34;
+  constexpr int lanes = sizeof(Floats) / sizeof(float);
+  const Floats a = magnitude(x), rounded = a * float(1 / kQuarterHigh) + kRounder;
+  const Doubles n = __builtin_convertvector(rounded - kRounder, Doubles);
+  const Floats r =
+      __builtin_convertvector(__builtin_convertvector(a, Doubles) - n * kQuarterHigh - n * kQuarterLow, Floats);
+  const Floats square = r * r;
+  const Floats sine = r + r * square * polynomial(square, -0.166666538f, 0.00833213329f, -0.000195114466f);
+  const Floats cosine = polynomial(square, 1.f, -0.5f, 0.0416666195f, -0.00138866284f, 2.43785689e-05f);
+  const Integers quadrant = Integers(rounded) + QuarterTurns;
+  Floats result = times_sign_of(Floats(quadrant << 30), (quadrant & 1) != 0 ? cosine : sine);
+  result = QuarterTurns ? result : times_sign_of(x, result);
+
+  // Further out, the count of turns is too coarse for the polynomials' range.
+  const Integers is_far = a > 0x1p16f;
+  int any_is_far = 0;
+  for (int lane = 0; lane < lanes; ++lane)
+    any_is_far |= is_far[lane];
+  for (int lane = 0; any_is_far && lane < lanes; ++lane)
+    if (is_far[lane])
+      result[lane] = QuarterTurns ? __builtin_cosf(x[lane]) : __builtin_sinf(x[lane]);
+  return result;
 }
 
 template <Floats (*Function)(Floats)> void map(i64 count, float *results, const float *operands) {

@@ -1,6 +1,6 @@
 """What a real GPU gives for inline PTX, libdevice, casts and divisions, on awkward operands.
 
-`python tests/kernels/gpu_record.py FILE`, on a machine with an H100 or later, makes the record again.
+`python tests/kernels/gpu_record.py FILE`, on a machine with a GPU of compute capability 9.0, makes the record again.
 """
 
 import re

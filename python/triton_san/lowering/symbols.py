@@ -54,7 +54,7 @@ COUNTS = ("__nv_clz", "__nv_clzll", "__nv_popc", "__nv_popcll")
 
 # Each finds a function's name without its type. The fast variants are as accurate here as the others.
 _SPELLINGS = (
-    r"(?:__nv|__triton_hip)_fast_(\w+)f",
+    r"(?:__nv|__triton_hip)_fast_(?!pow)(\w+)f",
     r"__ocml_(?:native_)?(\w+)_f\d+",
     r"__ockl_(\w+)_u\d+",
     r"__triton_hip_(\w+)",

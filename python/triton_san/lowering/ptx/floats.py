@@ -96,7 +96,8 @@ def _copy_sign(_: Form, sign: Term, magnitude: Term) -> Term:
 def _extreme(form: Form, *sources: Term) -> Term:
     result, *others = (flush(form, abs(source) if "abs" in form else source) for source in sources)
     for other in others:
-        # Unlike LLVM's minnum, minimum puts -0 before +0, as PTX does.
-        both = result.apply(f"arith.{form.opcode}imumf", other)
-        result = both if "NaN" in form else both.unless(is_nan(other), result).unless(is_nan(result), other)
+        chosen = result.apply(f"arith.{form.opcode}{'imumf' if 'NaN' in form else 'numf'}", other)
+        # PTX puts -0 before +0.
+        tie = result.as_bits() | other.as_bits() if form.opcode == "min" else result.as_bits() & other.as_bits()
+        result = chosen.unless(result.compare("oeq", other), tie.reinterpret(result.type.element))
     return with_sign_bit(result, sign_of(sources[0]) ^ sign_of(sources[1])) if "xorsign" in form else result

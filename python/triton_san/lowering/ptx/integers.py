@@ -72,7 +72,7 @@ def _multiply_add(form: Form, a: Term, b: Term, c: Term) -> Term:
 
 @instruction("div rem", INTEGERS, operands="T T")
 def _divide(form: Form, a: Term, b: Term) -> Term:
-    return a / b if form.opcode == "div" else a % b
+    return (a / b if form.opcode == "div" else a % b).unless(b.compare("eq", 0), -1)
 
 
 @instruction("min max", _PACKED_TOO, operands="T T", modifiers="relu")
