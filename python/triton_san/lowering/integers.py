@@ -106,8 +106,12 @@ def _divide(lanes: Lanes, op: Op, dividend: ir.Value, divisor: ir.Value) -> ir.V
         quotient = (builder.fptosi if signed else builder.fptoui)(builder.fdiv(*doubles), type)
     else:
         quotient = (builder.sdiv if signed else builder.udiv)(dividend, safe)
+    by_zero = all_ones
+    if op.result.type.bits == 64:  # a GPU divides in 32 bits when the operands fit
+        low_ones = llvm.constant(type, 0xFFFFFFFF)
+        by_zero = builder.select(builder.icmp_unsigned("<=", dividend, low_ones), low_ones, all_ones)
     if op.name.startswith("arith.rem"):
-        return builder.select(is_zero, all_ones, builder.sub(dividend, builder.mul(quotient, safe)))
+        return builder.select(is_zero, by_zero, builder.sub(dividend, builder.mul(quotient, safe)))
     if negates:
         quotient = builder.select(negates, builder.sub(llvm.constant(type, 0), dividend), quotient)
-    return builder.select(is_zero, all_ones, quotient)
+    return builder.select(is_zero, by_zero, quotient)
