@@ -56,6 +56,11 @@ PTX = {
         prmt.b32 d, a, b, <0x5140|0x9f28>
         bfe.<s32|u32> d, a, n, m
         bfi.b32 d, a, b, n, m
+        <bmsk.wrap.b32|bmsk.clamp.b32> d, n, m
+        szext.<wrap|clamp>.<s32|u32> d, a, n
+        cvt.pack.sat.<s16|u16>.s32 d, a, b
+        cvt.pack.sat.<s8|u8>.s32.b32 d, a, n, c
+        mad.lo.cc.u32 d, a, b, c; madc.hi.cc.u32 d, a, c, d; addc.u32 d, d, 0
         cvt.<s32.s8|u32.u8|s32.s16|u32.s8> d, a
         cvt.<rni|rzi|rmi|rpi|rpi.ftz>.<s32|u32>.f32 d, x
         cvt.<rni|rzi>.<s32|u32>.f64 d, x64
@@ -93,7 +98,7 @@ PTX = {
         <add|sub.rm|mul.rz|mul.rp|add.ftz|mul.sat|div.rn|div.rz|div.full|div.approx.ftz>.f32 d, x, y
         <min|max|min.NaN|max.ftz|max.xorsign.abs|min.NaN.xorsign.abs|copysign>.f32 d, x, y
         <fma.rn|fma.rm|fma.rn.ftz.sat|mad.rn>.f32 d, x, y, z
-        fma.rn.f32 d, x, <0f40490FDB|-1.5e1>, 0.25
+        fma.rn.f32 d, x, <0f40490FDB|-1.5e-01|20.|0d3FB999999999999A>, 0.25
         <abs|neg|neg.ftz|rcp.rn|rcp.rp|sqrt.rn|sqrt.rz>.f32 d, x
         <rcp|sqrt|rsqrt|ex2|lg2>.approx<|.ftz>.f32 d, x
         tanh.approx.f32 d, x

@@ -16,6 +16,7 @@ from triton.language.extra.hip import libdevice as hip
 from triton.language.extra.hip.libdevice import tanh as hip_tanh
 from triton.language.extra.libdevice import tanh
 from triton.language.extra.libdevice import tanh as renamed
+
 from triton_san.backend import pipeline
 from triton_san.lowering import module
 from triton_san.ttir import frontend

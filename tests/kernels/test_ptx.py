@@ -34,12 +34,9 @@ def test_tritons_own_fp8e4b15_conversions():
         "codes.to(tl.float8e4b15, bitcast=True).to(tl.float16)": values,
         "values.to(tl.float32).to(tl.float8e4b15).to(tl.uint8, bitcast=True)": clamped,
         "tl.extra.cuda.convert_custom_float8_sm70(values, tl.float8e4b15).to(tl.uint8, bitcast=True)": clamped,
-        # Tiles of several dimensions, and tiles with fewer lanes than one copy of the assembly takes.
+        # A tile of several dimensions, and a scalar, though one copy of the assembly takes four lanes.
         "codes.reshape(128, 2).to(tl.float8e4b15, bitcast=True).to(tl.float16).reshape(256)": values,
         "tl.load(codes_ptr + 99).to(tl.float8e4b15, bitcast=True).to(tl.float16)": values[99].repeat(256),
-        "tl.sum(tl.load(codes_ptr + 98 + tl.arange(0, 2)).to(tl.float8e4b15, bitcast=True).to(tl.float16))": (
-            values[98] + values[99]
-        ).repeat(256),
     }
     assert_all_equal(expected, codes=codes, values=values)
 
@@ -54,7 +51,8 @@ def test_operands_and_syntax():
     unpack = (
         "{.reg .b8 t<4>; mov.b32 {t0, t1, t2, t3}, $4;" + "".join(f"cvt.s32.s8 ${i}, t{i};" for i in range(4)) + "}"
     )
-    both = "tl.inline_asm_elementwise('add.s32 $0, $2, 1; cvt.rn.f32.s32 $1, $2', '=r,=f,r', [a], (tl.int32, tl.float32), True, 1)"
+    two_results = "add.s32 $0, $2, 1; cvt.rn.f32.s32 $1, $2;"
+    both = f"tl.inline_asm_elementwise({two_results!r}, '=r,=f,r', [a], (tl.int32, tl.float32), True, 1)"
     expected = {
         inline(scopes, "=r, r", "a", "int32"): a + 18,
         inline("mad.lo.s32 $0, $0, $2, $3;", "=r,0,r,n,~{memory}", "a, a, 5", "int32"): a * a + 5,

@@ -33,7 +33,7 @@ def _translate(builder: Builder, op: Op) -> list[Value]:
     pack, whole = op.attributes["packed_element"], op.result.type
     if pack < 1 or pack & pack - 1:
         raise PtxError(f"pack={pack}, which is not a power of two")
-    terms = Terms(builder, whole.shape if pack == 1 or whole.lanes == 1 else (max(whole.lanes // pack, 1),))
+    terms = Terms(builder, whole.shape if pack == 1 or whole.lanes == 1 else (whole.lanes // pack,))
     inputs = [word for operand in op.operands for word in _pack(terms, operand, pack)]
     count = sum(pack // _per_register(result.type, pack) for result in op.results)
     registers = _bind(op.attributes["constraints"], count, inputs)
@@ -66,7 +66,7 @@ def _per_register(type: Type, pack: int) -> int:
 
 
 def _pack(terms: Terms, operand: Value, pack: int) -> list[Term]:
-    """The registers that hold each run of `pack` lanes. A tile that is shorter than that repeats."""
+    """The registers that hold each run of `pack` lanes. A scalar fills them all."""
     builder, type = terms.builder, operand.type
     operand = builder.cast("tt.ptr_to_int" if type.is_pointer else "arith.bitcast", operand, f"i{type.bits}")
     low_bits = range(bit_count(min(pack, type.lanes)))

@@ -56,11 +56,26 @@ def _shift(form: Form, a: Term, count: Term) -> Term:
     return a << _amount(count, a) if form.opcode == "shl" else a >> _amount(count, a)
 
 
+def _in_range(form: Form, count: Term) -> Term:
+    return count & 31 if form.required(("wrap", "clamp")) == "wrap" else count.minimum(32)
+
+
 @instruction("shf", "b32", operands="T T u32", modifiers="l r wrap clamp")
 def _funnel_shift(form: Form, low: Term, high: Term, count: Term) -> Term:
-    count = count & 31 if form.required(("wrap", "clamp")) == "wrap" else count.minimum(32)
+    count = _in_range(form, count)
     rest = count.like(32) - count
     return high << count | low >> rest if form.required(("l", "r")) == "l" else high << rest | low >> count
+
+
+@instruction("bmsk", "b32", operands="T T", modifiers="wrap clamp")
+def _mask(form: Form, start: Term, length: Term) -> Term:
+    return ~(start.like(-1) << _in_range(form, length)) << _in_range(form, start)
+
+
+@instruction("szext", "s32 u32", operands="T u32", modifiers="wrap clamp")
+def _extend(form: Form, a: Term, length: Term) -> Term:
+    spare = length.like(32) - _in_range(form, length)
+    return a << spare >> spare
 
 
 def _field(value: Term, start: Term, length: Term) -> tuple[Term, Term]:

@@ -58,6 +58,14 @@ def _between_integers(form: Form, a: Term) -> Term:
     return clamp_to(a, result.bits, result.signed) if "sat" in form else a.resize(result.bits).with_sign(result.signed)
 
 
+@instruction("cvt", "s16 u16", "s32", operands="s32 s32", modifiers="pack sat")
+@instruction("cvt", "s8 u8", "s32", "b32", operands="s32 s32 b16", modifiers="pack sat")
+def _to_packed_integers(form: Form, a: Term, b: Term, *upper_half: Term) -> Term:
+    result = form.types[0]
+    pair = concatenate([clamp_to(value, result.bits, result.signed) for value in (b, a)])
+    return concatenate([pair, *upper_half])
+
+
 @instruction("cvt", _INTEGERS, _SCALARS, operands="T", modifiers=f"{' '.join(_TO_WHOLE)} ftz sat")
 def _to_integer(form: Form, a: Term) -> Term:
     result, value = form.types[0], _widen(form, a)

@@ -63,11 +63,11 @@ instruction("mul", f"s16 u16 {_WORDS}", operands="T T", modifiers="wide")(_produ
 instruction("mul24", _WORDS, operands="T T", modifiers="lo hi")(_product)
 
 
-@instruction("mad", INTEGERS, operands="T T T", modifiers="lo hi")
+@instruction("mad madc", INTEGERS, operands="T T T", modifiers="lo hi cc")
 @instruction("mad", f"s16 u16 {_WORDS}", operands="T T W", modifiers="wide")
 @instruction("mad24", _WORDS, operands="T T T", modifiers="lo hi")
 def _multiply_add(form: Form, a: Term, b: Term, c: Term) -> Term:
-    return _product(form, a, b) + c
+    return _add(form, _product(form, a, b), c)
 
 
 @instruction("div rem", INTEGERS, operands="T T")

@@ -48,9 +48,6 @@ class Machine:
 
     def _execute(self, statement: Instruction) -> None:
         rule, form = look_up(statement, self.flags)
-        least = sum("?" not in operand for operand in rule.operands)
-        if not least < len(statement.operands) <= len(rule.operands) + 1:
-            raise PtxError("it has the wrong number of operands")
         guard = self._read(statement.guard, TYPES["pred"]) if statement.guard else None
         destination, *sources = statement.operands
         carry = self.flags.carry

@@ -47,7 +47,7 @@ _STATEMENT = re.compile(r"[{}]|[^\s{};][^;]*")
 _INSTRUCTION = re.compile(r"(?:@ ?(!? ?[\w%$]+) )?([\w.:]+) ?(.*)")
 _DECLARATION = re.compile(r"\.reg ?\.(\w+) ([\w%$<>, ]+)")
 _OPERAND = re.compile(r"(?:\{[^}]*\}|[^,])+")
-_INTEGER = re.compile(r"(?<![\w.])(0[xX][\da-fA-F]+|0[bB][01]+|\d+)U?(?![\w.])")
+_INTEGER = re.compile(r"(?<![\w.])(?<![\d.][eE][-+])(0[xX][\da-fA-F]+|0[bB][01]+|\d+)U?(?![\w.])")
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.UAdd: operator.pos,
     ast.USub: operator.neg,

@@ -111,5 +111,7 @@ def look_up(statement: Instruction, flags: Flags) -> tuple[Rule, Form]:
     for rule in _RULES[statement.opcode]:
         fits = len(names) == len(rule.types) and all(map(list.__contains__, rule.types, names))
         if fits and rule.modifiers.issuperset(modifiers):
+            if not sum("?" not in one for one in rule.operands) < len(statement.operands) <= len(rule.operands) + 1:
+                raise PtxError("it has the wrong number of operands")
             return rule, Form(statement.opcode, modifiers, tuple(TYPES[name] for name in names), flags)
     raise PtxError(f"this form of {statement.opcode} is not translated")
