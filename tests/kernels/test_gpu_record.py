@@ -56,6 +56,8 @@ def test_libdevice():
         if re.search("fast_|_[jy][01n]f?$|powi|rcp64h|_hypot$", name):  # the GPU is rough, and more so far from 0
             lanes = ~np.isclose(actual, expected, rtol=1e-4, atol=1e-6, equal_nan=True)
             lanes &= ~np.any([np.isfinite(operand) & (np.abs(operand) > 100) for operand in operands], axis=0)
+        if re.search("_[jy]nf?$", name):  # the GPU's recurrence breaks down at 0
+            lanes &= np.abs(operands[1]) > 1e-30
         # Triton builds libdevice so that it flushes fp32 subnormals to zero. We keep them.
         lanes &= ~np.any([is_subnormal(array) for array in (actual, *operands)], axis=0)
         if lanes.any():
