@@ -105,7 +105,7 @@ def test_gdb_breaks_on_lines_and_prints_variables(run):
 
 
 def test_tritons_own_switch_for_variables_works(run, tmp_path):
-    done = run("tsan", "--disable", "out-of-bounds", "python", "prog.py", LLVM_EXTRACT_DI_LOCAL_VARIABLES="1")
+    done = run("asan", "--disable", "out-of-bounds", "python", "prog.py", LLVM_EXTRACT_DI_LOCAL_VARIABLES="1")
     assert done.returncode == 0, done.stderr
-    (compiled,) = (tmp_path / "cache").rglob("kernel.so")
+    (compiled,) = (tmp_path / "cache").rglob("*kernel.so")
     assert b"\0offsets\0" in compiled.read_bytes()
