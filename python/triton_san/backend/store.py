@@ -39,7 +39,7 @@ def _spare_root() -> Path:
     if folder := settings.current().run_directory:
         return Path(folder, "cache")
     root, owner = Path(tempfile.mkdtemp(prefix="triton-san-")), os.getpid()
-    atexit.register(lambda: os.getpid() == owner and shutil.rmtree(root, ignore_errors=True))
+    atexit.register(lambda: shutil.rmtree(root, ignore_errors=True) if os.getpid() == owner else None)
     return root
 
 

@@ -52,8 +52,9 @@ def _read_fact(line: bytes) -> dict[str, Any]:
 
 
 def gather(directory: Path, tool: str) -> Report:
-    launches, kernels, unchecked = 0, set(), {}
-    if_idle = {}  # what may explain a run in which no kernel was launched
+    launches, kernels = 0, set()
+    unchecked: dict[str, None] = {}
+    if_idle: dict[str, None] = {}  # what may explain a run in which no kernel was launched
     kept: list[Finding] = []
     suppressed = set()
     for path in sorted(directory.glob("*.jsonl")):
