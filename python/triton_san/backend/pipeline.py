@@ -3,7 +3,6 @@
 import json
 import os
 from collections.abc import Callable
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -77,7 +76,7 @@ def stages(language: Language) -> dict[str, Callable[[Any, dict[str, Any]], Any]
     def to_llvm(module: Any, metadata: dict[str, Any]) -> str:
         metadata["generic_ttir"] = frontend.print_generic(module)
         text, description = _lower(metadata["generic_ttir"], metadata["debug"])
-        metadata.update(name=description.name, shared=_SHARED_BYTES, description=asdict(description))
+        metadata.update(name=description.name, shared=_SHARED_BYTES, description=description)  # Triton saves its `vars`
         return text
 
     def simplify(module: Any, metadata: dict[str, Any]) -> Any:
@@ -98,7 +97,7 @@ def build_variant(metadata: Any, unwritten: frozenset[int]) -> tuple[bytes, Desc
         with generation.step(metadata.name):
             text, description = _lower(metadata.generic_ttir, metadata.debug, unwritten)
             code = toolchain.build(text, _target(metadata.name, metadata.debug))
-        contents = {"variant.so": code, "variant.json": json.dumps(asdict(description))}
+        contents = {"variant.so": code, "variant.json": json.dumps(description, default=vars)}
         manager.put_group("variant.json", {name: manager.put(data, name) for name, data in contents.items()})
         return code, description
     return Path(files["variant.so"]).read_bytes(), Description.from_json(

@@ -4,7 +4,6 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from importlib import import_module
 
 from llvmlite import ir
@@ -78,6 +77,6 @@ def lower(kernel: Kernel, target: Target) -> tuple[str, Description]:
         accessors=list(accessors),
         arena_bytes=function.finish(),
         cost=function.cost * target.vector_lanes,
-        functions=list(map(asdict, kernel.functions)),
+        functions=list(map(vars, kernel.functions)),
     )
     return str(module), description

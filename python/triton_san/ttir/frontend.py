@@ -7,7 +7,7 @@ places an operation at its last argument. The subclasses here mend that, for our
 import ast
 import json
 import re
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -137,7 +137,7 @@ class _Generator(code_generator.CodeGenerator):
             SourceFunction(node.name, self.file_name, self.begin_line + 1, self._indent(), self.jit_fn.src)
         ] = None
         if self.is_kernel:
-            functions = list(map(asdict, self.notes.functions))
+            functions = list(map(vars, self.notes.functions))
             text = json.dumps({"functions": functions, "columns_count_from_zero": self.columns_count_from_zero})
             self.module.set_attr(FUNCTIONS_ATTRIBUTE, self.builder.get_string_attr(text))
 
