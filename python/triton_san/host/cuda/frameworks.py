@@ -1,6 +1,7 @@
 """What goes to the device without asking a tensor: custom operators, torch.load, torch.compile and graph timing."""
 
 import functools
+import inspect
 import sys
 from collections import defaultdict
 from typing import Any
@@ -60,9 +61,18 @@ def _compile_nothing(model: Any = None, **options: Any) -> Any:
     """Inductor needs a real driver. The program's own kernels are launched, and checked, all the same."""
     if model is None:
         return functools.partial(_compile_nothing, **options)
-    if not options.get("disable"):
+    if options.get("disable"):
+        return model
+    if not inspect.isfunction(model):
         _say_that_compile_is_off()
-    return model
+        return model
+
+    @functools.wraps(model)
+    def run_eagerly(*args: Any, **kwargs: Any) -> Any:
+        _say_that_compile_is_off()  # only now: libraries decorate much that a program never calls
+        return model(*args, **kwargs)
+
+    return run_eagerly
 
 
 def _serve_generated_code() -> None:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from triton_san.host.cuda.residence import any_on_device
+from triton_san.host.cuda.residence import any_on_device, is_on_device
 from triton_san.host.cuda.tensors import Args, Kwargs, follow_inputs
 from triton_san.host.interception import Function, rule
 
@@ -33,21 +33,27 @@ def _call_widened(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return function(*map(_widen, args), **{name: _widen(value) for name, value in kwargs.items()})
 
 
+def _is_worth_widening(operands: list[Tensor]) -> bool:
+    return (
+        len(operands) >= 2
+        and all(type(operand) in (Tensor, torch.nn.Parameter) for operand in operands)
+        and operands[0].dtype in _NARROW
+        and all(operand.dtype == operands[0].dtype for operand in operands)
+        and max(operand.numel() for operand in operands) >= _SLOW_FROM_ELEMENTS
+        and not torch.is_autocast_enabled("cpu")
+        and is_on_device(operands[0])
+    )
+
+
 def _multiply(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """Most CPUs multiply float32 many times faster than 16-bit floats, and only CUDA has `out_dtype`."""
     options = dict(kwargs)
     dtype, out = options.pop("out_dtype", None), options.pop("out", None)
     if isinstance(args[-1] if args else None, torch.dtype):
         dtype, args = args[-1], args[:-1]
-    operands = [value for value in (*args, *options.values()) if isinstance(value, Tensor)]
     if dtype is None:
-        if (
-            operands[0].dtype not in _NARROW
-            or any(operand.dtype != operands[0].dtype for operand in operands)
-            or max(operand.numel() for operand in operands) < _SLOW_FROM_ELEMENTS
-            or torch.is_autocast_enabled("cpu")
-            or not any_on_device(args, options)
-        ):
+        operands = [value for value in (*args, *options.values()) if isinstance(value, Tensor)]
+        if not _is_worth_widening(operands):
             return follow_inputs(function, args, kwargs)
         dtype = operands[0].dtype
     product = _call_widened(function, args, options)
