@@ -37,8 +37,10 @@ void SpinLock::wait() {
   }
 }
 
+// TSan's interceptor would split its shadow's mapping each time, and the kernel allows only so many.
 Pages::Pages(std::size_t bytes) : size_(bytes) {
-  void *pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  void *pages = memory_at(
+      syscall(SYS_mmap, nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
   if (pages == MAP_FAILED) {
     std::fprintf(stderr, "triton-san: out of memory: could not map %zu bytes for a launch\n", bytes);
     std::abort();
@@ -56,7 +58,7 @@ Pages &Pages::operator=(Pages &&other) noexcept {
 
 Pages::~Pages() {
   if (data_)
-    munmap(data_, size_);
+    syscall(SYS_munmap, data_, size_);
 }
 
 } // namespace triton_san

@@ -2,6 +2,8 @@
 #include "memory/atomics.h"
 #include "memory/copy.h"
 
+#include <utility>
+
 namespace triton_san {
 namespace {
 
@@ -43,11 +45,24 @@ void fill_inactive_lanes(const Event &event, u8 *tile) {
       std::memset(tile + lane * size, 0, size);
 }
 
+// Kernels that walk a sequence load one number at a time, and most of those need no plan.
+bool is_plain_scalar(const Event &event) {
+  const Access &access = event.program.access;
+  const Site &site = event.site;
+  const Tensor &tensor = event.program.launch->tensor(access.origin);
+  return site.lanes() == 1 && !site.atomic() && !site.waited && !site.accessor && access.rows.end > 0 &&
+         !access.traced_address && !access.address_taint.uniform && !access.unwritten && tensor.bounded &&
+         !tensor.tracked && !tensor.unwritten_window && tensor.view.dense() &&
+         tensor.view.span().holds(access.base, site.size) && !(access.base & (site.size - 1));
+}
+
 } // namespace
 
 // Returns the loaded tile: `tile`, or the tensor's own memory if the launch cannot change that.
 TRITON_SAN_EXPORT const u8 *triton_san_load(Program *program, i64 site, u8 *tile) {
   const Event event(program, site, __builtin_return_address(0));
+  if (is_plain_scalar(event))
+    return memory_at(std::exchange(program->access, {}).base);
   check_access(event);
   const Plan &plan = program->plan;
   if (program->access.unwritten)

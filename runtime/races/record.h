@@ -48,13 +48,8 @@ u64 find_difference(const Record &a, const Record &b, u64 begin, u64 end);
 
 using Records = std::vector<const Record *>;
 
-// Calls visit(begin, end, covering) for each stretch that two or more records cover without a gap,
-// unless `harmless` says that a cluster of records whose spans overlap needs no closer look.
-template <class Harmless, class Visit> void sweep(Records &records, Harmless harmless, Visit visit) {
-  auto by_address = [](const Record *a, const Record *b) { return a->address < b->address; };
-  if (!std::is_sorted(records.begin(), records.end(), by_address))
-    std::sort(records.begin(), records.end(), by_address);
-
+// Calls visit(begin, end, covering) for each stretch that two or more of some sorted records cover without a gap.
+template <class Visit> void sweep_elements(Records::iterator next, Records::iterator last, Visit visit) {
   struct Cursor {
     u64 begin, end;
     const Record *record;
@@ -64,47 +59,69 @@ template <class Harmless, class Visit> void sweep(Records &records, Harmless har
     return Cursor{address, record->stride == record->size ? record->end() : address + record->size, record};
   };
   std::vector<Cursor> open, later; // `later` is a heap of the next elements of strided records
+  auto upcoming = [&] {
+    return std::min(next != last ? (*next)->address : UINT64_MAX, later.empty() ? UINT64_MAX : later[0].begin);
+  };
   Records covering;
+  for (u64 position = 0; next != last || !later.empty() || !open.empty();) {
+    if (open.empty())
+      position = upcoming();
+    for (; next != last && (*next)->address == position; ++next)
+      open.push_back(cursor_at(*next, position));
+    for (; !later.empty() && later[0].begin == position; later.pop_back()) {
+      open.push_back(later[0]);
+      std::pop_heap(later.begin(), later.end());
+    }
+    u64 end = upcoming();
+    covering.clear();
+    for (const Cursor &cursor : open) {
+      end = std::min(end, cursor.end);
+      covering.push_back(cursor.record);
+    }
+    if (covering.size() > 1)
+      visit(position, end, covering);
+    position = end;
+    std::size_t kept = 0;
+    for (const Cursor cursor : open) {
+      if (cursor.end > position) {
+        open[kept++] = cursor;
+      } else if (cursor.end < cursor.record->end()) {
+        later.push_back(cursor_at(cursor.record, cursor.begin + cursor.record->stride));
+        std::push_heap(later.begin(), later.end());
+      }
+    }
+    open.resize(kept);
+  }
+}
 
-  for (auto first = records.begin(), last = first; first != records.end(); first = last) {
-    for (u64 reach = (*last++)->end(); last != records.end() && (*last)->address < reach; ++last)
+// Reorders records that share one stride by where in it they fall, so that those which interleave
+// without touching stand apart. Returns the stride, or 0 if that would not help.
+u64 group_by_phase(Records::iterator first, Records::iterator last);
+
+// Splits sorted records into clusters whose spans overlap, and sweeps those that are not `harmless`.
+template <class Harmless, class Visit>
+void sweep_clusters(Records::iterator begin, Records::iterator end, Harmless harmless, Visit visit) {
+  for (auto first = begin, last = first; first != end; first = last) {
+    for (u64 reach = (*last++)->end(); last != end && (*last)->address < reach; ++last)
       reach = std::max(reach, (*last)->end());
     if (last - first < 2 || harmless(first, last))
       continue;
-    u64 position = 0;
-    for (auto next = first; next != last || !later.empty() || !open.empty();) {
-      auto upcoming = [&] {
-        return std::min(next != last ? (*next)->address : UINT64_MAX, later.empty() ? UINT64_MAX : later[0].begin);
-      };
-      if (open.empty())
-        position = upcoming();
-      for (; next != last && (*next)->address == position; ++next)
-        open.push_back(cursor_at(*next, position));
-      for (; !later.empty() && later[0].begin == position; later.pop_back()) {
-        open.push_back(later[0]);
-        std::pop_heap(later.begin(), later.end());
-      }
-      u64 end = upcoming();
-      covering.clear();
-      for (const Cursor &cursor : open) {
-        end = std::min(end, cursor.end);
-        covering.push_back(cursor.record);
-      }
-      if (covering.size() > 1)
-        visit(position, end, covering);
-      position = end;
-      std::size_t kept = 0;
-      for (const Cursor cursor : open) {
-        if (cursor.end > position) {
-          open[kept++] = cursor;
-        } else if (cursor.end < cursor.record->end()) {
-          later.push_back(cursor_at(cursor.record, cursor.begin + cursor.record->stride));
-          std::push_heap(later.begin(), later.end());
-        }
-      }
-      open.resize(kept);
+    const u64 stride = group_by_phase(first, last);
+    if (!stride)
+      sweep_elements(first, last, visit);
+    for (auto from = first, to = first; stride && from != last; from = to) {
+      to =
+          std::find_if(from, last, [&](auto *record) { return record->address % stride != (*from)->address % stride; });
+      sweep_clusters(from, to, harmless, visit);
     }
   }
+}
+
+template <class Harmless, class Visit> void sweep(Records &records, Harmless harmless, Visit visit) {
+  auto by_address = [](const Record *a, const Record *b) { return a->address < b->address; };
+  if (!std::is_sorted(records.begin(), records.end(), by_address))
+    std::sort(records.begin(), records.end(), by_address);
+  sweep_clusters(records.begin(), records.end(), harmless, visit);
 }
 
 } // namespace triton_san
