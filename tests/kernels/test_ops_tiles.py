@@ -73,7 +73,8 @@ def test_reductions_of_each_type(dtype):
 
 
 def test_a_long_half_precision_sum_does_not_stall():
-    check({"tl.sum(x)": torch.tensor(2.0**15).half()}, x=torch.full([1 << 16], 0.5).half())
+    x = torch.full([1 << 16], 0.5).half()
+    check({"tl.sum(x)": torch.tensor(2.0**15).half(), "tl.cumsum(x, 0)": x.float().cumsum(0).half()}, x=x)
 
 
 @triton.jit

@@ -19,7 +19,7 @@ from triton_san.ttir.views import ALWAYS_ONE, ALWAYS_ZERO, View, axis_bits, bit_
 _VECTORS_IN_FLIGHT = 2
 
 
-@expansion("tt.reduce")
+@expansion("tt.reduce", "tt.scan")
 def _sum_in_single_precision(builder: Builder, op: Op, target: Target) -> Value | None:
     """A GPU adds in a tree. A long chain of narrow additions would lose far more than that does."""
     if len(op.operands) > 1 or not op.result.type.is_narrow_float or op.regions[0][0].ops[0].name != "arith.addf":
