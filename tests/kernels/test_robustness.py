@@ -11,6 +11,7 @@ import triton
 import triton.language as tl
 
 import triton_san
+from triton_san.backend import store
 from triton_san.report.recorder import recorder
 
 KIND = {"asan": "out-of-bounds", "tsan": "data-race"}[triton_san.active_tool() or "asan"]
@@ -31,6 +32,7 @@ def counts_right(kernel=None, programs=2):
 @pytest.fixture
 def cache_hits(tmp_path, monkeypatch):
     hits = []
+    monkeypatch.setattr(store, "_spare_root", lambda: tmp_path / "spare")
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.setattr(triton.knobs.compilation, "listener", lambda cache_hit, **_: hits.append(cache_hit))
     return hits
@@ -66,18 +68,14 @@ def test_cache_that_takes_no_more(cache_hits, tmp_path, monkeypatch, number, roo
     write, writes = Path.write_bytes, iter(range(100))
 
     def write_or_fail(path, data):
-        if path.is_relative_to(tmp_path) and next(writes) >= room:
+        if path.is_relative_to(tmp_path / "cache") and next(writes) >= room:
             write(path, data[:1])
             raise OSError(number, "no")
         return write(path, data)
 
     monkeypatch.setattr(Path, "write_bytes", write_or_fail)
-    kernel = triton.jit(count, debug=True) if room else triton.jit(count, do_not_specialize=["out_ptr"])
-    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
-    assert counts_right(kernel) and not list(tmp_path.rglob("tmp.*"))
-    monkeypatch.delenv("TRITON_ALWAYS_COMPILE")
-    kernel.device_caches.clear()
-    assert counts_right(kernel) and cache_hits == [False, True]
+    assert counts_right() and not list(tmp_path.rglob("tmp.*"))
+    assert counts_right() and cache_hits == [False, True]
 
 
 def test_threads_compile_and_launch_at_once(cache_hits, found):

@@ -18,7 +18,10 @@ _TSAN_STATUS = 66
 def _write_files(report: Report, options: argparse.Namespace) -> None:
     for path, render in ((options.json, json_format.render), (options.sarif, sarif.render)):
         if path:
-            path.write_text(render(report), encoding="utf-8")
+            try:
+                path.write_text(render(report), encoding="utf-8")
+            except OSError as error:
+                raise OSError(f"cannot write the report {path}: {error.strerror}") from None
 
 
 def _write_reports(report: Report, options: argparse.Namespace) -> None:
