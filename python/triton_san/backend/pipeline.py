@@ -14,7 +14,6 @@ from triton_san.backend import cache, generation, runtime, toolchain
 from triton_san.backend.store import Store
 from triton_san.description import Description
 from triton_san.lowering.target import Target
-from triton_san.report.recorder import recorder
 from triton_san.report.suppressions import matches
 
 _SHARED_BYTES = 1024  # programs divide by this to estimate occupancy
@@ -65,7 +64,6 @@ def _lower(text: str, debug: bool, unwritten: frozenset[int] = frozenset()) -> t
 
 def stages(language: Language) -> dict[str, Callable[[Any, dict[str, Any]], Any]]:
     from triton_san.ttir import frontend
-    from triton_san.ttir.ir import UnsupportedError
 
     if language != Language.TRITON:
         # The front end refuses Gluon, and can name the kernel. Triton first looks for its stage, by either name.
