@@ -4,7 +4,6 @@ import argparse
 import inspect
 import json
 import re
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any

@@ -96,7 +96,7 @@ def _poll(builder: Builder, op: Op) -> Value:
     start = builder.value("san.clock", [], I64)
     test, again = Block([Value(flags)]), Block([Value(flags)])
     inner = Builder(test.ops, op.stack)
-    seen = inner.value("tt.atomic_load", [pointer, inner.compare("eq", *test.arguments, 0)], expected.type)
+    seen = inner.value("tt.atomic_load", [pointer, inner.compare("eq", test.arguments[0], 0)], expected.type)
     inner.ops[-1].attributes = op.attributes
     done = inner.apply("arith.ori", *test.arguments, inner.compare("eq", seen, expected))
     goes_on = inner.compare("eq", inner.reduce_all("arith.andi", done), 0)
