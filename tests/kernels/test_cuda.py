@@ -174,6 +174,12 @@ def test_narrow_products_accumulate_in_float32():
     assert a.grad.dtype == torch.bfloat16 and a.grad.is_cuda
 
 
+def test_narrow_norms_accumulate_in_float32():
+    norm = torch.nn.LayerNorm(8, device="cuda", dtype=torch.bfloat16)
+    norm(torch.randn(1 << 14, 8, device="cuda", dtype=torch.bfloat16)).sum().backward()
+    assert norm.bias.grad.tolist() == [1 << 14] * 8
+
+
 def test_pinned_memory():
     plain = torch.ones(2)
     assert plain.pin_memory().is_pinned() and torch.empty(2, pin_memory=True).is_pinned() and not plain.is_pinned()
@@ -285,3 +291,10 @@ def test_a_training_step():
     scaler.step(optimizer)
     scaler.update()
     assert model[0].weight.grad.is_cuda and not torch.equal(before, model[0].weight.cpu())
+
+
+@pytest.mark.only("tsan")
+def test_empty_memory_holds_no_leftovers():
+    for _ in range(8):
+        assert not torch.empty(100, device="cuda").any()
+        torch.ones(100, device="cuda")

@@ -8,16 +8,13 @@ from triton_san.host.imports import after_import, import_without_collecting
 
 
 def _adapt_torch() -> None:
+    from triton_san.host import allocations, interception
+
     if settings.current().cuda:
         from triton_san.host import cuda
 
         cuda.install()
-    if settings.current().tool == "asan":
-        from triton_san.host import allocations
-
-        allocations.install()
-    from triton_san.host import interception
-
+    allocations.install()
     after_import("triton.runtime.jit", interception.exempt_launches)
 
 

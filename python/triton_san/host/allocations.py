@@ -1,10 +1,12 @@
 """Watches where tensors are allocated, which are left unwritten, and whose addresses the program takes."""
 
+import ctypes
 from functools import partial
 from typing import Any
 
 import torch
 
+from triton_san import settings
 from triton_san.backend import storages
 from triton_san.host import interception
 from triton_san.host.interception import Function, Rule, interceptor
@@ -21,6 +23,7 @@ _WRITTEN = (
     *(torch.Tensor.new_zeros, torch.Tensor.new_ones, torch.Tensor.new_full, torch.Tensor.new_tensor),
     *(torch.Tensor.clone, torch.Tensor.contiguous, *_MOVES),
 )
+_LARGEST_REUSED_BYTES = 1 << 20  # TSan's allocator maps fresh pages for anything this large
 _WIDE_FLOATS = (torch.float32, torch.float64, torch.bfloat16)
 
 
@@ -29,6 +32,14 @@ def _real_storage(tensor: Any) -> Any:
     if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or torch._is_functional_tensor(tensor):
         return None
     return interception.storage_of(tensor) if torch._C._has_storage(tensor) else None
+
+
+def _leave_unwritten(storage: Any, dtype: torch.dtype) -> None:
+    if settings.current().tool == "asan":
+        storages.mark_unwritten(storage, dtype in _WIDE_FLOATS)
+    elif storage.nbytes() <= _LARGEST_REUSED_BYTES:
+        # Leftovers in the heap would make the findings differ from run to run.
+        ctypes.memset(storage.data_ptr(), 0, storage.nbytes())
 
 
 def _inherit_unwritten(copy: torch.Tensor, source: torch.Tensor) -> None:
@@ -51,7 +62,7 @@ def _allocate(inner: Rule, is_written: bool, function: Function, args: tuple[Any
                 storages.note_allocation(storage)
                 # With deterministic algorithms torch fills the memory itself, and programs may rely on that.
                 if not is_written and not torch.are_deterministic_algorithms_enabled():
-                    storages.mark_unwritten(storage, tensor.dtype in _WIDE_FLOATS)
+                    _leave_unwritten(storage, tensor.dtype)
                 elif function in _MOVES:
                     _inherit_unwritten(tensor, args[0])
     return tensor

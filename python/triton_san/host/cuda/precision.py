@@ -1,4 +1,4 @@
-"""Mixed precision as CUDA has it: autocast, and products of 16-bit matrices that accumulate in float32."""
+"""Mixed precision as CUDA has it: autocast, and ops on 16-bit floats that accumulate in float32."""
 
 from typing import Any
 
@@ -12,11 +12,12 @@ from triton_san.host.interception import Function, rule
 
 _NARROW = (torch.float16, torch.bfloat16)
 _PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear")
+_NORMS = ("layer_norm", "group_norm")
 _SLOW_FROM_ELEMENTS = 1 << 14
 # CUDA's autocast runs these in float32, and the CPU's leaves them alone.
 _AUTOCAST_TO_FLOAT32 = (
     *("acos", "asin", "cosh", "erfinv", "exp", "expm1", "log", "log10", "log2", "log1p", "reciprocal", "rsqrt"),
-    *("sinh", "tan", "pow", "__pow__", "softplus", "layer_norm", "group_norm", "cosine_similarity", "logsumexp"),
+    *("sinh", "tan", "pow", "__pow__", "softplus", "cosine_similarity", "logsumexp"),
     *("softmax", "log_softmax", "sum", "cumsum", "cumprod", "norm", "dist", "renorm"),
 )
 
@@ -66,6 +67,14 @@ def _autocast_to_float32(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return follow_inputs(function, args, kwargs)
 
 
+def _normalize(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """The CPU sums the gradients of the weights in 16 bits, which fails tolerances that were set on a GPU."""
+    is_narrow = args and type(args[0]) is Tensor and args[0].dtype in _NARROW
+    if is_narrow and not torch.is_autocast_enabled("cuda") and is_on_device(args[0]):
+        return _call_widened(function, args, kwargs).to(args[0].dtype)
+    return _autocast_to_float32(function, args, kwargs)
+
+
 def _mirror_autocast() -> None:
     """The tensors are really on the CPU, so CUDA's autocast must turn on the CPU's."""
     enter, leave = torch.autocast.__enter__, torch.autocast.__exit__
@@ -92,4 +101,5 @@ def _mirror_autocast() -> None:
 def install() -> None:
     rule(*_named(_PRODUCTS))(_multiply)
     rule(*_named(_AUTOCAST_TO_FLOAT32))(_autocast_to_float32)
+    rule(*_named(_NORMS))(_normalize)
     _mirror_autocast()
