@@ -180,6 +180,15 @@ def test_narrow_norms_accumulate_in_float32():
     assert norm.bias.grad.tolist() == [1 << 14] * 8
 
 
+def test_smoothed_cross_entropy_keeps_its_digits():
+    logits = torch.randn(2, 32000, device="cuda", generator=torch.Generator("cuda").manual_seed(0))
+    gradients = []
+    for x in (logits.clone().requires_grad_(), logits.double().requires_grad_()):
+        loss = torch.nn.functional.cross_entropy(x, torch.tensor([0, 1], device="cuda"), label_smoothing=0.1)
+        gradients += torch.autograd.grad(loss, x)
+    torch.testing.assert_close(gradients[0], gradients[1].float(), rtol=1e-5, atol=1e-10)
+
+
 def test_pinned_memory():
     plain = torch.ones(2)
     assert plain.pin_memory().is_pinned() and torch.empty(2, pin_memory=True).is_pinned() and not plain.is_pinned()

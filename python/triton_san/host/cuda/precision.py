@@ -12,13 +12,13 @@ from triton_san.host.interception import Function, rule
 
 _NARROW = (torch.float16, torch.bfloat16)
 _PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear")
-_NORMS = ("layer_norm", "group_norm")
+_NORMS = ("layer_norm", "group_norm", "softmax", "log_softmax")
 _SLOW_FROM_ELEMENTS = 1 << 14
 # CUDA's autocast runs these in float32, and the CPU's leaves them alone.
 _AUTOCAST_TO_FLOAT32 = (
     *("acos", "asin", "cosh", "erfinv", "exp", "expm1", "log", "log10", "log2", "log1p", "reciprocal", "rsqrt"),
     *("sinh", "tan", "pow", "__pow__", "softplus", "cosine_similarity", "logsumexp"),
-    *("softmax", "log_softmax", "sum", "cumsum", "cumprod", "norm", "dist", "renorm"),
+    *("sum", "cumsum", "cumprod", "norm", "dist", "renorm"),
 )
 
 
@@ -68,11 +68,25 @@ def _autocast_to_float32(function: Function, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _normalize(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    """The CPU sums the gradients of the weights in 16 bits, which fails tolerances that were set on a GPU."""
+    """The CPU rounds these ops' partial sums to 16 bits, which fails tolerances that were set on a GPU."""
     is_narrow = args and type(args[0]) is Tensor and args[0].dtype in _NARROW
-    if is_narrow and not torch.is_autocast_enabled("cuda") and is_on_device(args[0]):
+    names_result = kwargs.get("out") is not None or torch.dtype in map(type, (*args, *kwargs.values()))
+    if is_narrow and not names_result and not torch.is_autocast_enabled("cuda") and is_on_device(args[0]):
         return _call_widened(function, args, kwargs).to(args[0].dtype)
     return _autocast_to_float32(function, args, kwargs)
+
+
+def _cross_entropy(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """With smoothing, the CPU's backward pass adds many tiny terms to a large one in turn, and loses digits."""
+    if not (kwargs.get("label_smoothing") and type(args[0]) is Tensor and args[0].dtype == torch.float32):
+        return _normalize(function, args, kwargs)
+    if not is_on_device(args[0]):
+        return follow_inputs(function, args, kwargs)
+
+    def double(value: Any) -> Any:
+        return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
+
+    return function(*map(double, args), **{name: double(value) for name, value in kwargs.items()}).float()
 
 
 def _mirror_autocast() -> None:
@@ -102,4 +116,5 @@ def install() -> None:
     rule(*_named(_PRODUCTS))(_multiply)
     rule(*_named(_AUTOCAST_TO_FLOAT32))(_autocast_to_float32)
     rule(*_named(_NORMS))(_normalize)
+    rule(functional.cross_entropy)(_cross_entropy)
     _mirror_autocast()
