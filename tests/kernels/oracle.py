@@ -9,6 +9,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+
 import triton_san
 
 # Without triton-san the same tests run on a real GPU, which checks what they expect.

@@ -11,6 +11,7 @@ import triton.language as tl
 from oracle import DEVICE, assert_same, check, make_kernel, needs, type_name
 from triton.experimental import gluon
 from triton.language.extra import cuda
+
 from triton_san.report.recorder import recorder
 from triton_san.ttir.ir import UnsupportedError
 

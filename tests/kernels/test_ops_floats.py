@@ -19,6 +19,7 @@ from oracle import (
     small_numbers,
     type_name,
 )
+
 from triton_san.abi import Level
 from triton_san.backend import runtime
 
