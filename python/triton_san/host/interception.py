@@ -107,7 +107,7 @@ def exempt_launches() -> None:
     jit.create_function_from_signature = create_exempt_binder
 
 
-@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)
+@ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]
 def _enter_in_main_thread(unused: Any) -> int:
     interceptor.__enter__()
     return 0

@@ -105,7 +105,7 @@ def default_stream(device: Any = None) -> Stream:
 
 
 def current_stream(device: Any = None) -> Stream:
-    return getattr(_chosen, "stream", _default)
+    return vars(_chosen).get("stream", _default)
 
 
 def set_stream(stream: Stream | None) -> None:

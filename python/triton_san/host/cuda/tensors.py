@@ -10,7 +10,8 @@ from torch.utils._device import DeviceContext, _device_constructors
 from triton_san.host.cuda.residence import DEVICE, HOST, any_on_device, is_on_device, names_device, place
 from triton_san.host.interception import Function, intercepted, interceptor, rule, storage_of
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 _PINNED = "_triton_san_pinned"
 _HOLDS_TENSORS = (Tensor, tuple, list)
