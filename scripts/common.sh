@@ -33,7 +33,7 @@ install_packages() {
     run_apt install -y --no-install-recommends "$@"
 }
 
-# Runs one of the examples, and succeeds if the sanitizer runtime reports its fault.
+# Runs one of the examples, and succeeds if the sanitizer runtime reports its fault, with the source line.
 # usage: catches TOOL COMMAND...
 catches() {
     local -A summaries=([asan]="AddressSanitizer: heap-buffer-overflow" [tsan]="ThreadSanitizer: data race")
@@ -41,7 +41,7 @@ catches() {
     local output status=0
     output=$("${@:2}" 2>&1) || status=$?
     echo "$output"
-    [[ $status == "${statuses[$1]}" && $output == *"SUMMARY: ${summaries[$1]} "* ]] || {
+    [[ $status == "${statuses[$1]}" && $output =~ "SUMMARY: ${summaries[$1]} "[^$'\n']*\.py:[0-9]+:[0-9]+" in " ]] || {
         say "The fault was not caught (exit status $status)"
         return 1
     }

@@ -26,7 +26,7 @@ llvm_from_conda() {
     say "Installing LLVM from conda-forge into $llvm"
     rm -rf "$llvm"
     "$conda" create -qy -p "$llvm" --override-channels -c conda-forge \
-        'clangxx>=19,<23' llvmdev compiler-rt 'clang-format' >&2
+        'clangxx>=19,<23' llvmdev compiler-rt clang-format >&2
 }
 
 check_llvm_source() {

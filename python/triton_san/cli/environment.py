@@ -13,6 +13,7 @@ from triton_san.report import mailbox
 from triton_san.settings import Settings
 
 _BOOT = Path(__file__).parent.parent / "boot"
+_CXX_LIBRARY = "libstdc++.so.6"  # conda-forge's TSan runtime doesn't link it, and crashes a shell without it
 _SANITIZER_RUNTIME = re.compile(r"(libclang_rt\.|lib)[at]san[-.]")
 
 # The user's own options come after the defaults, and before what the reports can't do without.
@@ -56,6 +57,8 @@ def _prepend(name: str, value: object) -> str:
 def _preload(runtime: Path) -> str:
     """The runtime must come first, and a process can hold only one."""
     others = re.split(r"[ :]+", os.environ.get("LD_PRELOAD", ""))
+    if "tsan" in runtime.name and _CXX_LIBRARY not in others:
+        others.append(_CXX_LIBRARY)
     return ":".join([str(runtime), *(one for one in others if one and not _SANITIZER_RUNTIME.match(Path(one).name))])
 
 
