@@ -67,6 +67,8 @@ set_up_python() {
         # The C++ is built below instead, where a second build is incremental.
         SKBUILD_WHEEL_CMAKE=false SKBUILD_EDITABLE_MODE=inplace .venv/bin/python -m pip install -q \
             "torch==$TORCH" "triton==$TRITON" --editable "$project"
+        # The plain path in this file is enough. Its import hook would make pytest warn in every suite.
+        sed -i '/^import /d' .venv/lib/python*/site-packages/_*triton_san*.pth
         printf '%s\n' "$wanted ." "$wanted $project" >.venv/installed.txt
     fi
     PATH=$PWD/.venv/bin:$PATH

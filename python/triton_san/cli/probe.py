@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 
-@triton.jit  # type: ignore[untyped-decorator]
+@triton.jit
 def probe(out_ptr):  # type: ignore[no-untyped-def]
     tl.store(out_ptr, tl.program_id(0))  # every program writes the first element
     tl.store(out_ptr + 1 + tl.program_id(0), 0)  # and the last program writes past the end
