@@ -17,8 +17,8 @@ from triton.language.extra.hip.libdevice import tanh as hip_tanh
 from triton.language.extra.libdevice import tanh
 from triton.language.extra.libdevice import tanh as renamed
 
-from triton_san.backend import pipeline
 from triton_san.lowering import module
+from triton_san.report.recorder import recorder
 from triton_san.ttir import frontend
 from triton_san.ttir.ir import Block, Builder, Kernel, UnsupportedError
 from triton_san.ttir.types import Type
@@ -143,7 +143,7 @@ def test_an_unknown_symbol_is_named_with_its_line():
         tl.store(x_ptr, by_hand("my_own_function", tl.float32, tl.load(x_ptr)))
 
     with (
-        mock.patch.object(pipeline.recorder, "note_unchecked") as noted,
+        mock.patch.object(recorder, "note_unchecked") as noted,
         pytest.raises(UnsupportedError, match=r"my_own_function\(f32\) -> f32\n  at .*test_libdevice_names.py:\d+"),
     ):
         kernel[(1,)](torch.zeros(1))

@@ -10,7 +10,7 @@ import triton.language as tl
 from lanewise import evaluate
 from triton.language.extra import cuda
 
-from triton_san.backend import pipeline
+from triton_san.report.recorder import recorder
 from triton_san.ttir.ir import UnsupportedError
 
 pytestmark = pytest.mark.only("asan")
@@ -139,7 +139,7 @@ def test_the_rest_is_refused_with_its_line(asm, constraints, message):
         tl.store(x_ptr, tl.inline_asm_elementwise(ASM, CONSTRAINTS, [tl.load(x_ptr)], tl.int32, True, 1))
 
     with (
-        mock.patch.object(pipeline.recorder, "note_unchecked") as noted,
+        mock.patch.object(recorder, "note_unchecked") as noted,
         pytest.raises(UnsupportedError, match=rf"{message}.*\n  at .*test_ptx.py:\d+"),
     ):
         kernel[(1,)](torch.zeros(1, dtype=torch.int32), asm, constraints)
