@@ -54,6 +54,7 @@ public:
   }
 
   void release() {
+    Log::drop_unused();
     for (std::size_t i = 0; i < used_; ++i) {
       programs_[i]->footprint.clear();
       if (programs_[i]->arena.size() > kArenaBytesKept)

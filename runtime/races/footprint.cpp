@@ -27,9 +27,14 @@ public:
     return chunk;
   }
   void give(Pages chunk) {
-    if (chunk.size() == kChunkBytes && chunks_.size() < kKept)
-      chunks_.push_back(std::move(chunk));
+    if (chunk.size() != kChunkBytes)
+      return;
+    // The kernel takes these back when it needs memory. Until then a like launch needn't wait for new ones.
+    if (chunks_.size() >= kKept)
+      madvise(chunk.data(), chunk.size(), MADV_FREE);
+    chunks_.push_back(std::move(chunk));
   }
+  void drop_surplus() { chunks_.resize(std::min(chunks_.size(), kKept)); }
 
 private:
   static constexpr std::size_t kKept = 10;
@@ -84,6 +89,8 @@ void check_lanes(const Program &program, u64 begin, u64 end, Records &covering) 
 }
 
 } // namespace
+
+void Log::drop_unused() { spare_chunks.drop_surplus(); }
 
 u8 *Log::allocate(std::size_t bytes) {
   bytes = (bytes + 7) & -8;

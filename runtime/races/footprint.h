@@ -15,6 +15,9 @@ struct Event;
 // Hands out memory that is all given back at once.
 class Log {
 public:
+  // Unmaps what earlier launches gave back and the last one did not need.
+  static void drop_unused();
+
   u8 *allocate(std::size_t bytes);
   void clear();
 

@@ -5,6 +5,7 @@ namespace {
 
 // Once a pair of sites is known to race, further searches only refine its count.
 constexpr u64 kBudgetForCounting = 256;
+constexpr std::size_t kMostListsMerged = 32;
 
 // The accesses by one site, so far, to the stretch under inspection.
 struct History {
@@ -123,8 +124,17 @@ void find_races(Launch &launch, const std::vector<Footprint *> &footprints) {
     return;
   Records records;
   std::vector<u64> pcs;
-  for (const Footprint *footprint : footprints) {
-    records.insert(records.end(), footprint->records.begin(), footprint->records.end());
+  for (Footprint *footprint : footprints) {
+    // Each thread's records mostly rise already, and merging those is cheaper than sorting all.
+    if (footprints.size() <= kMostListsMerged) {
+      sort_by_address(footprint->records);
+      Records merged(records.size() + footprint->records.size());
+      std::merge(records.begin(), records.end(), footprint->records.begin(), footprint->records.end(), merged.begin(),
+                 has_lower_address);
+      records.swap(merged);
+    } else {
+      records.insert(records.end(), footprint->records.begin(), footprint->records.end());
+    }
     pcs.resize(std::max(pcs.size(), footprint->pcs.size()));
     for (std::size_t site = 0; site < footprint->pcs.size(); ++site)
       pcs[site] = std::max(pcs[site], footprint->pcs[site]);

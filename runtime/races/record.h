@@ -48,6 +48,13 @@ u64 find_difference(const Record &a, const Record &b, u64 begin, u64 end);
 
 using Records = std::vector<const Record *>;
 
+inline constexpr auto has_lower_address = [](const Record *a, const Record *b) { return a->address < b->address; };
+
+inline void sort_by_address(Records &records) {
+  if (!std::is_sorted(records.begin(), records.end(), has_lower_address))
+    std::sort(records.begin(), records.end(), has_lower_address);
+}
+
 // Calls visit(begin, end, covering) for each stretch that two or more of some sorted records cover without a gap.
 template <class Visit> void sweep_elements(Records::iterator next, Records::iterator last, Visit visit) {
   struct Cursor {
@@ -118,9 +125,7 @@ void sweep_clusters(Records::iterator begin, Records::iterator end, Harmless har
 }
 
 template <class Harmless, class Visit> void sweep(Records &records, Harmless harmless, Visit visit) {
-  auto by_address = [](const Record *a, const Record *b) { return a->address < b->address; };
-  if (!std::is_sorted(records.begin(), records.end(), by_address))
-    std::sort(records.begin(), records.end(), by_address);
+  sort_by_address(records);
   sweep_clusters(records.begin(), records.end(), harmless, visit);
 }
 

@@ -17,6 +17,7 @@ from triton.language.extra.hip.libdevice import tanh as hip_tanh
 from triton.language.extra.libdevice import tanh
 from triton.language.extra.libdevice import tanh as renamed
 
+from triton_san.backend import pipeline
 from triton_san.lowering import module
 from triton_san.report.recorder import recorder
 from triton_san.ttir import frontend
