@@ -5,13 +5,14 @@ python benchmarks/compare.py [speed] [compile] [startup] [scaling] [--skip MODE]
 
 import argparse
 import json
+import math
 import os
 import shutil
-import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 HERE = Path(__file__).parent
@@ -39,15 +40,29 @@ Results = dict[str, dict[str, float]]
 def measure(command: Sequence[str], *arguments: str) -> Results:
     done = subprocess.run([*command, *arguments], capture_output=True, text=True, env=ENVIRONMENT)
     if done.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+        raise ChildProcessError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
+
+
+def speeds(mode: str, names: Sequence[str]) -> Results:
+    if mode != "tile-sanitizer":
+        return measure(MODES[mode], "speed", *names)
+    results = {name: {"seconds": math.nan} for name in names}
+    for name in names:
+        with suppress(ChildProcessError):  # it ends the process on a kernel that it rejects or can't follow
+            results |= measure(MODES[mode], "speed", name)
+    return results
+
+
+def cell(number: float) -> str:
+    return "-" if math.isnan(number) else f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
 
 def table(title: str, columns: Iterable[str], rows: dict[str, list[float]]) -> None:
     header = [title, *columns]
     print(f"\n| {' | '.join(header)} |\n|---|{'---:|' * (len(header) - 1)}")
     for name, numbers in rows.items():
-        print(f"| {name} | {' | '.join(f'{n:,.0f}' if n >= 100 else f'{n:.3g}' for n in numbers)} |", flush=True)
+        print(f"| {name} | {' | '.join(map(cell, numbers))} |", flush=True)
 
 
 def plot(ratios: dict[str, list[float]], path: Path) -> None:
@@ -67,13 +82,13 @@ def plot(ratios: dict[str, list[float]], path: Path) -> None:
 
 def speed(options: argparse.Namespace) -> None:
     names = (*LARGE, "tiny_launch")
-    modes = {mode: command for mode, command in MODES.items() if mode not in options.skip and shutil.which(command[0])}
+    modes = [mode for mode, command in MODES.items() if mode not in options.skip and shutil.which(command[0])]
     torch = measure(PYTHON, "torch", *names)
-    results = {mode: measure(command, "speed", *names) for mode, command in modes.items()}
+    results = {mode: speeds(mode, names) for mode in modes}
 
     def ratios(slow: Results, fast: Results) -> list[float]:
         *large, tiny = (slow[name]["seconds"] / fast[name]["seconds"] for name in names)
-        return [*large, statistics.geometric_mean(large), tiny]
+        return [*large, math.prod(large) ** (1 / len(large)), tiny]
 
     columns = (*LARGE, "geometric mean", "tiny_launch")
     over_torch = {mode: ratios(result, torch) for mode, result in results.items()}

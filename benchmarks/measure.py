@@ -12,7 +12,7 @@ import triton
 import workloads
 from triton.backends.compiler import GPUTarget
 
-LONG_LAUNCH = 1.0  # seconds; a mode this slow is timed once
+ENOUGH_SECONDS = 3  # so the slowest modes are timed once
 MANY_PROGRAMS = "add, 16 lanes a program"
 
 Row = dict[str, float]
@@ -20,7 +20,7 @@ Row = dict[str, float]
 
 def best(work: Callable[[], Any], repeat: int) -> float:
     times = [workloads.seconds(work)]
-    while len(times) < repeat and (len(times) < 2 or times[-1] < LONG_LAUNCH) and times[0] < 5 * LONG_LAUNCH:
+    while len(times) < repeat and sum(times) < ENOUGH_SECONDS:
         times.append(workloads.seconds(work))
     return min(times)
 
