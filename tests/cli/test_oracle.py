@@ -1,8 +1,6 @@
 """The property tests again with the shortcuts off, and the same findings however programs are scheduled."""
 
 import json
-import subprocess
-import sys
 import textwrap
 from pathlib import Path
 
@@ -11,24 +9,17 @@ import pytest
 KERNELS = Path(__file__).parent.parent / "kernels"
 
 
-def triton_san(tmp_path, *arguments):
-    report = tmp_path / "report.json"
-    command = [sys.executable, "-m", "triton_san", arguments[0], "--json", report, *arguments[1:]]
-    done = subprocess.run(command, capture_output=True, text=True)
-    return done, json.loads(report.read_text())
-
-
 @pytest.mark.parametrize(("tool", "tests"), [("asan", "test_bounds_property.py"), ("tsan", "test_race_property.py")])
-def test_models_agree_with_instrument_all(tool, tests, tmp_path):
+def test_models_agree_with_instrument_all(tool, tests, san):
     """A fault that the sanitizer sees in an access that we let through would be a finding of its own."""
     options = "--instrument-all", "--seed", "7"
-    done, report = triton_san(tmp_path, tool, *options, "python", "-m", "pytest", "-q", KERNELS / tests)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert report["findings"] == [] and report["launches"] > 1000
+    run = san(tool, *options, "python", "-m", "pytest", "-q", KERNELS / tests)
+    assert run.status == 0, run.out + run.err
+    assert run.kinds == [] and run.report["launches"] > 1000
 
 
-def test_findings_depend_on_neither_threads_nor_seed(tmp_path):
-    program = tmp_path / "program.py"
+def test_findings_depend_on_neither_threads_nor_seed(san, folder):
+    program = folder / "program.py"
     program.write_text(
         textwrap.dedent("""
         import torch, triton, triton.language as tl
@@ -50,13 +41,13 @@ def test_findings_depend_on_neither_threads_nor_seed(tmp_path):
         """)
     )
     runs = [
-        triton_san(tmp_path, "tsan", *options, "python", program)
+        san("tsan", *options, "python", program)
         for options in (["--threads=1"], ["--threads=5", "--seed=3"])
     ]
-    plain, shuffled = ([(one["kind"], one["count"], one["sites"]) for one in report["findings"]] for _, report in runs)
+    plain, shuffled = ([(one["kind"], one["count"], one["sites"]) for one in run.report["findings"]] for run in runs)
     assert plain == shuffled
     assert sorted(kind for kind, *_ in plain) == ["data-race", "out-of-bounds"]
 
-    (natural, _), (seeded, again) = (map(json.loads, done.stdout.splitlines()) for done, _ in runs)
+    (natural, _), (seeded, again) = (map(json.loads, run.out.splitlines()) for run in runs)
     assert natural == list(range(20)) == sorted(seeded)
     assert natural != seeded == again

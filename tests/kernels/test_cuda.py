@@ -154,6 +154,43 @@ def test_generators_and_seeds():
     assert all(torch.equal(draws[0], draw) for draw in draws)
 
 
+def reserve_random_numbers(generator, count):
+    """As a library does before a kernel calls `tl.rand`."""
+    state = generator.get_state()
+    seed, offset = state.view(torch.int64)
+    before = int(seed), int(offset)
+    offset += count
+    generator.set_state(state)
+    return before
+
+
+@pytest.mark.parametrize("make", [lambda: torch.cuda.default_generators[0], lambda: torch.Generator("cuda")])
+def test_generator_state_is_a_seed_and_an_offset(make):
+    generator = make().manual_seed(7)
+    assert [reserve_random_numbers(generator, 8) for _ in range(2)] == [(7, 0), (7, 8)]
+    assert (generator.initial_seed(), generator.get_offset(), generator.get_state().is_cuda) == (7, 16, False)
+    first = torch.randn(4, device="cuda", generator=generator)
+    assert generator.get_offset() != 16
+    state, twins = generator.get_state(), (generator.clone_state(), copy.deepcopy(generator))
+    second = torch.randn(4, device="cuda", generator=generator)
+    for same in (*twins, make().set_state(state)):
+        assert torch.equal(torch.randn(4, device="cuda", generator=same), second)
+    assert torch.equal(torch.randn(4, device="cuda", generator=generator.set_offset(16)), first)
+    assert not torch.equal(first, second)
+    with pytest.raises(RuntimeError, match="multiple of 4"):
+        generator.set_offset(3)
+
+
+def test_asking_for_the_state_changes_no_draw():
+    draws = []
+    for ask in (torch.cuda.get_rng_state, lambda: None):
+        torch.manual_seed(0)
+        torch.rand(3, device="cuda")
+        ask()
+        draws.append(torch.nn.functional.dropout(torch.ones(64, device="cuda")))
+    assert torch.equal(*draws)
+
+
 def test_autocast():
     x = torch.ones(2, 2, device="cuda")
     with torch.autocast("cuda"):

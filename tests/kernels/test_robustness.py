@@ -131,6 +131,17 @@ def test_swallowed_compile_error_is_noted(unchecked):
 
 
 @triton.jit
+def stray_comma(x_ptr):
+    tl.load((x_ptr,))
+
+
+def test_a_mistake_gets_tritons_own_error(unchecked):
+    with pytest.raises(triton.CompilationError) as raised:
+        stray_comma[(1,)](torch.zeros(1))
+    assert "tuple" in str(raised.value) + unchecked[0] and "block_ptr" not in str(raised.value)
+
+
+@triton.jit
 def largest(x_ptr, out_ptr, sums_ptr):
     offsets = tl.arange(0, 1024)[:, None] * 1024 + tl.arange(0, 1024)[None, :]
     tl.store(sums_ptr + tl.arange(0, 1024), tl.sum(tl.load(x_ptr + offsets), 0))

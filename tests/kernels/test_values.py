@@ -146,6 +146,10 @@ def leak(x_ptr, out_ptr, n, HOW: tl.constexpr):
         tl.store(out_ptr, tl.sum(x * live))
     elif HOW == "and the mask":
         tl.store(out_ptr, tl.sum(tl.where((x > 0) & live, 1.0, 0.0)))
+    elif HOW == "plus minus infinity":
+        tl.store(out_ptr, tl.sum(tl.exp(x + tl.where(live, 0.0, float("-inf")))))
+    elif HOW == "plus minus one":
+        tl.store(out_ptr, tl.sum(tl.exp(x + tl.where(live, 0.0, -1.0))))
     elif HOW == "dot with zeros":
         zeros_below = tl.where(live[:, None], tl.full((16, 16), 1.0, tl.float32), 0.0)
         tl.store(square, tl.dot(x[None, :] + tl.zeros((16, 16), tl.float32), zeros_below))
@@ -157,9 +161,9 @@ def leak(x_ptr, out_ptr, n, HOW: tl.constexpr):
 @pytest.mark.parametrize(
     ("how", "leaks"),
     [
-        *((how, True) for how in ("stored", "address", "loop", "backward scan", "dot", "atomic")),
+        *((how, True) for how in ("stored", "address", "loop", "backward scan", "dot", "atomic", "plus minus one")),
         *((how, False) for how in ("forward scan", "narrower mask", "times the mask", "and the mask")),
-        *((how, False) for how in ("dot with zeros", "dot, rows masked")),
+        *((how, False) for how in ("dot with zeros", "dot, rows masked", "plus minus infinity")),
     ],
 )
 def test_masked_lanes_without_other(how, leaks, found):

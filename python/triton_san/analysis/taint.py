@@ -4,10 +4,11 @@ Each source gets a bit, and each value on a path from a source to an address or 
 companion that holds, for each lane, the bits of the sources that reach it. A path that the masks
 provably cut costs nothing, which is the usual case.
 
-It stays silent when unsure: a taint does not pass through a mask, a branch's condition, `dot_scaled`
-or a multiplication by a clean zero.
+It stays silent when unsure: a taint does not pass through a mask, a branch's condition, `dot_scaled`,
+a multiplication by a clean zero, or the addition of a minus infinity that a select chose.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -182,7 +183,7 @@ class _Taints(Companions):
                 taint = self._unless(builder, decides, taint)
         return [taint]
 
-    def _absorbing(self, op: Op, operand: Value) -> int | None:
+    def _absorbing(self, op: Op, operand: Value) -> float | None:
         """The value of this operand that makes the other irrelevant, if that is worth testing."""
         if constant_of(operand) is not None or not any(
             other in self.found for other in op.operands if other is not operand
@@ -194,6 +195,8 @@ class _Taints(Companions):
         is_flag = under_views(operand).made_by("arith.extui", "arith.uitofp", "arith.select") is not None
         if op.name in ("arith.mulf", "arith.muli", "arith.andi") and (op.result in self.varying or is_flag):
             return 0
+        if op.name == "arith.addf" and under_views(operand).made_by("arith.select"):
+            return -math.inf  # as attention masks its scores
         return None
 
     def _through_product(self, builder: Builder, op: Op) -> Value | None:

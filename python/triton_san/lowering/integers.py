@@ -5,7 +5,7 @@ from llvmlite import ir
 from triton_san.lowering import llvm
 from triton_san.lowering.lanes import Lanes
 from triton_san.lowering.registry import elementwise
-from triton_san.ttir.ir import PREDICATES, Op
+from triton_san.ttir.ir import COMPARISON_SIGNS, PREDICATES, Op
 
 _BINARY = {
     "arith.addi": "add",
@@ -22,7 +22,6 @@ _CASTS = {
     "arith.trunci": "trunc",
     **dict.fromkeys(("arith.bitcast", "tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int"), "bitcast"),
 }
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
 @elementwise("arith.constant")
@@ -59,7 +58,7 @@ def _cast(lanes: Lanes, op: Op, value: ir.Value) -> ir.Value:
 def _compare(lanes: Lanes, op: Op, left: ir.Value, right: ir.Value) -> ir.Value:
     predicate = PREDICATES[op.attributes["predicate"]]
     compare = lanes.builder.icmp_signed if predicate[0] == "s" else lanes.builder.icmp_unsigned
-    return compare(_COMPARISONS[predicate[-2:]], left, right)
+    return compare(COMPARISON_SIGNS[predicate[-2:]], left, right)
 
 
 @elementwise("math.absi")

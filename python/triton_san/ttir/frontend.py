@@ -92,7 +92,7 @@ class _ClaimCheckingSemantic(_Semantic):
 def _is_block_pointer(value: Any) -> bool:
     if isinstance(value, tl.tensor):
         return bool(value.type.is_ptr() and value.type.element_ty.is_block())
-    return bool(getattr(value, "__triton_block_ptr__", False))
+    return hasattr(type(value), "__triton_block_ptr__")  # Triton's tuples raise ValueError for an unknown name
 
 
 class _Generator(code_generator.CodeGenerator):

@@ -18,10 +18,12 @@ class FloatFormat:
         return 1 + self.exponent_bits + self.mantissa_bits
 
     def encode(self, value: float) -> int:
-        """The bits of the nearest number to a finite value that is in range."""
+        """The bits of the nearest number to a value that is in range, as infinity is in 16 bits or more."""
+        sign = int(math.copysign(1, value) < 0) << self.bits - 1
+        if math.isinf(value):
+            return sign | (1 << self.exponent_bits) - 1 << self.mantissa_bits
         exponent = max(math.frexp(value)[1] - 1, 1 - self.bias) if value else 1 - self.bias
         mantissa = round(math.ldexp(abs(value), self.mantissa_bits - exponent))
-        sign = int(math.copysign(1, value) < 0) << self.bits - 1
         return sign | ((exponent + self.bias - 1 << self.mantissa_bits) + mantissa)
 
     def decode(self, bits: int) -> float:

@@ -8,8 +8,8 @@ from triton_san.backend.diagnosis.facts import Fault, Launch, lane_name, noun_of
 from triton_san.backend.diagnosis.tensors import show_value
 from triton_san.report.finding import Finding, Site
 from triton_san.report.text import place
+from triton_san.ttir.ir import COMPARISON_SIGNS
 
-_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 
 
 def _widening_advice(site: Site) -> str:
@@ -142,6 +142,6 @@ def false_hint(launch: Launch, fault: Fault) -> Finding:
 def false_assumption(launch: Launch, fault: Fault) -> Finding:
     predicate = launch.kernel.sites[fault.site].facts.get("predicate")
     evidence = (
-        f"{fault.details['left']} {_COMPARISONS[predicate[-2:]]} {fault.details['right']} is false" if predicate else ""
+        f"{fault.details['left']} {COMPARISON_SIGNS[predicate[-2:]]} {fault.details['right']} is false" if predicate else ""
     )
     return _false_hint(launch, fault, "assume", evidence)

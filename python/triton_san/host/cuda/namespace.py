@@ -1,7 +1,5 @@
 """Replaces what `torch.cuda` and `torch.accelerator` would ask of a driver."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from typing import Any, NoReturn
@@ -9,8 +7,8 @@ from typing import Any, NoReturn
 import torch
 
 from triton_san import settings
-from triton_san.host.cuda import card, streams
-from triton_san.host.cuda.residence import DEVICE, HOST, names_device
+from triton_san.host.cuda import card, generators, streams
+from triton_san.host.cuda.residence import DEVICE, names_device
 from triton_san.host.interception import Function
 
 _CUDA_VERSION = "12.8"
@@ -59,25 +57,6 @@ def _properties(device: Any = None) -> card.Properties:
     return card.properties()
 
 
-class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, torch._C.Generator)
-
-
-class Generator(torch._C.Generator, metaclass=_AnyGenerator):
-    _device = HOST
-
-    def __new__(cls, device: Any = HOST) -> Generator:
-        on_device = names_device(device)
-        generator = super().__new__(cls, HOST if on_device else device)
-        generator._device = torch.device(device)
-        return generator
-
-    @property
-    def device(self) -> torch.device:
-        return self._device
-
-
 class _LegacyType(type):
     """Such as `torch.cuda.FloatTensor`."""
 
@@ -112,29 +91,6 @@ def _streams() -> dict[str, Any]:
     return {name: getattr(streams, name) for name in names}
 
 
-def _seeds() -> dict[str, Any]:
-    """Both sides draw from the CPU's generator."""
-    generator = torch.default_generator
-
-    def set_state(new_state: torch.Tensor, device: Any = None) -> None:
-        generator.set_state(new_state)
-
-    def set_states(new_states: Iterable[torch.Tensor]) -> None:
-        for state in new_states:
-            set_state(state)
-
-    return {
-        **dict.fromkeys(("manual_seed", "manual_seed_all"), lambda seed: _nothing(generator.manual_seed(int(seed)))),
-        **dict.fromkeys(("seed", "seed_all"), lambda: _nothing(generator.seed())),
-        "initial_seed": generator.initial_seed,
-        "default_generators": (generator,),
-        "get_rng_state": lambda device=None: generator.get_state(),
-        "get_rng_state_all": lambda: [generator.get_state()],
-        "set_rng_state": set_state,
-        "set_rng_state_all": set_states,
-    }
-
-
 def _memory() -> dict[str, Any]:
     memory = card.Memory()
     resets = ("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached")
@@ -165,7 +121,8 @@ def _replace(modules: Iterable[Any], replacements: dict[str, Any]) -> None:
 
 def install() -> None:
     cuda = torch.cuda
-    shared = {**_devices(), **_streams(), **_seeds(), **_memory(), **dict.fromkeys(_WITHOUT_EFFECT, _nothing)}
+    shared = _devices() | _streams() | generators.seed_functions() | _memory()
+    shared |= dict.fromkeys(_WITHOUT_EFFECT, _nothing)
     refusals = {name: _refusal(what, name) for what, names in _UNSUPPORTED.items() for name in names}
     _replace((cuda, cuda.memory, cuda.random, cuda.streams, cuda.graphs), {**shared, **refusals})
     _replace(
@@ -183,5 +140,5 @@ def install() -> None:
     for name in (f"{kind}Tensor" for kind in _LEGACY_TYPES):
         members = {"__module__": "torch.cuda", "dtype": getattr(torch, name).dtype, "is_cuda": True}
         setattr(cuda, name, _LegacyType(name, (), members))
-    torch.Generator = Generator
+    torch.Generator = generators.Generator
     torch.version.cuda = torch.version.cuda or _CUDA_VERSION

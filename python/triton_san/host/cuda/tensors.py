@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
+from triton_san.host.cuda import generators
 from triton_san.host.cuda.residence import DEVICE, HOST, any_on_device, is_on_device, names_device, place
 from triton_san.host.interception import Function, intercepted, interceptor, rule, storage_of
 
@@ -33,6 +34,8 @@ def _pin(tensor: Tensor) -> Tensor:
 def follow_inputs(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """The rule for any op: its results are on the side that it names, or else on that of its inputs."""
     if kwargs:
+        if kwargs.get("generator") is generators.default:
+            kwargs = {**kwargs, "generator": generators.default.source}
         if kwargs.get("pin_memory"):
             return _pin(follow_inputs(function, args, {**kwargs, "pin_memory": False}))
         if (device := kwargs.get("device")) is not None:
