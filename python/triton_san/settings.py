@@ -28,6 +28,11 @@ class Settings:
     arch: int = 90
     autotune: str = "all"
 
+    @property
+    def is_gathered(self) -> bool:
+        """Whether a triton-san command awaits this process's findings. A process may outlive the command."""
+        return os.path.isdir(self.run_directory)
+
     def to_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}
 

@@ -18,6 +18,14 @@ def test_every_child_is_checked_however_it_ends(san, folder, tool, kind, status)
     assert run.report["unchecked"] == []
 
 
+@pytest.mark.parametrize("tool, kind", [("asan", "out-of-bounds"), ("tsan", "data-race")])
+def test_child_that_outlives_the_command_is_named_and_still_speaks(san, tool, kind):
+    run = san(tool, "python", "straggler.py")
+    before, _, after = run.err.partition("NOT everything was checked")
+    assert (run.status, run.kinds, run.out) == (0, [], "reached the end\n"), run.err
+    assert "outlived the command" in before and f"error[{kind}]" in after
+
+
 def test_process_that_loses_the_runtime_is_not_called_clean(san):
     run = san("tsan", "env", "-u", "LD_PRELOAD", "python", "-E", "faulty.py")
     assert "LD_PRELOAD" in run.report["unchecked"][0] and "NOT everything was checked" in run.summary

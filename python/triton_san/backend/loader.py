@@ -39,8 +39,9 @@ class LoadedKernel:
         if checks:
             _require_sanitizer()
         # The symbolizer and debuggers read the file later, and the cache's copy may be gone by then.
-        folder = settings.current().run_directory
-        descriptor, path = tempfile.mkstemp(f"-{next(_serial_numbers)}.so", "kernel-", folder or None)
+        chosen = settings.current()
+        folder = chosen.run_directory if chosen.is_gathered else None
+        descriptor, path = tempfile.mkstemp(f"-{next(_serial_numbers)}.so", "kernel-", folder)
         with open(descriptor, "wb") as file:
             file.write(code)
         try:

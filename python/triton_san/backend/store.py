@@ -36,8 +36,8 @@ def _name(data: bytes, filename: str) -> str:
 @cache
 def _spare_root() -> Path:
     """Takes what the cache can't, until the run ends."""
-    if folder := settings.current().run_directory:
-        return Path(folder, "cache")
+    if settings.current().is_gathered:
+        return Path(settings.current().run_directory, "cache")
     root, owner = Path(tempfile.mkdtemp(prefix="triton-san-")), os.getpid()
     atexit.register(lambda: shutil.rmtree(root, ignore_errors=True) if os.getpid() == owner else None)
     return root

@@ -22,6 +22,7 @@ _NOT_RUNNABLE, _NOT_FOUND = 126, 127
 _HALT_POLL_SECONDS = 0.1
 _HALT_GRACE_SECONDS = 2
 _INTERRUPT_GRACE_SECONDS = 1
+_STRAGGLER_GRACE_SECONDS = 2
 _TALLY = re.compile(r"ThreadSanitizer: reported \d+ warnings\n")
 _SUMMARY = re.compile(r"^SUMMARY: (.*)\n?", re.MULTILINE)
 
@@ -101,7 +102,8 @@ def run(options: argparse.Namespace) -> tuple[int, Report]:
             return _NOT_FOUND if missing else _NOT_RUNNABLE, Report(options.tool)
         status = _wait(child, halt_file if options.halt else None)
 
-        report, others = journal.gather(directory, options.tool), _runtime_findings(directory)
+        report = journal.gather(directory, options.tool, _STRAGGLER_GRACE_SECONDS)
+        others = _runtime_findings(directory)
         kept = [finding for finding in others if not is_suppressed(finding, settings.suppressions)]
         report = replace(
             report, findings=report.findings + kept, suppressed=report.suppressed + len(others) - len(kept)

@@ -1,13 +1,15 @@
 """A process's findings on disk, written as they happen, so that no way of ending loses one.
 
 `NAME.jsonl` has a line for each new fact. `NAME.counts` has the number of launches and then each
-finding's count, eight bytes apiece, which are overwritten in place.
+finding's count, eight bytes apiece, which are overwritten in place. The process holds a lock on it.
 """
 
+import fcntl
 import json
 import os
 import struct
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,6 +20,8 @@ HALT_FILE = "halt"  # its presence asks the command line to end the command
 
 _COUNT = struct.Struct("<q")
 _LAUNCHES = 0
+_POLL_SECONDS = 0.05
+_OUTLIVED = "a process outlived the command, and what it finds from now on goes only to its own standard error"
 
 
 class Journal:
@@ -25,6 +29,8 @@ class Journal:
         stem = os.path.join(directory, f"{time.time_ns()}-{os.getpid()}")
         self._lines = os.open(f"{stem}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._counts = os.open(f"{stem}.counts", os.O_WRONLY | os.O_CREAT, 0o600)
+        with suppress(OSError):  # some file systems have no locks
+            fcntl.lockf(self._counts, fcntl.LOCK_EX)
 
     def add(self, **fact: Any) -> None:
         data = (json.dumps(fact) + "\n").encode()
@@ -36,6 +42,24 @@ class Journal:
 
     def set_launches(self, count: int) -> None:
         self.set_count(_LAUNCHES, count)
+
+
+def _is_being_written(counts: Path) -> bool:
+    with counts.open("rb") as file:
+        try:
+            fcntl.lockf(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, (BlockingIOError, PermissionError))
+    return False
+
+
+def _writers_end(directory: Path, seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while any(map(_is_being_written, directory.glob("*.counts"))):
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
+    return True
 
 
 def _read_counts(path: Path) -> dict[int, int]:
@@ -51,9 +75,10 @@ def _read_fact(line: bytes) -> dict[str, Any]:
         return {"unchecked": "a finding may be lost: a process was killed, or the disk was full, as it wrote one"}
 
 
-def gather(directory: Path, tool: str) -> Report:
+def gather(directory: Path, tool: str, patience: float = 0) -> Report:
+    """Waits up to `patience` seconds for processes that have launched a kernel and are still running."""
     launches, kernels = 0, set()
-    unchecked: dict[str, None] = {}
+    unchecked: dict[str, None] = {} if _writers_end(directory, patience) else {_OUTLIVED: None}
     if_idle: dict[str, None] = {}  # what may explain a run in which no kernel was launched
     kept: list[Finding] = []
     suppressed = set()

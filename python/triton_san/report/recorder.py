@@ -58,6 +58,8 @@ class Recorder:
         """`kernel` is a name and a place, which together tell kernels apart."""
         with self._lock:
             self._launches += 1
+            if not (self._opened or settings.current().is_gathered):
+                return
             self._journal.set_launches(self._launches)
             if kernel not in self._kernels:
                 self._kernels.add(kernel)
@@ -66,13 +68,14 @@ class Recorder:
     def note_unchecked(self, reason: str) -> None:
         """Keeps a run from looking clean, even if the program catches the error that goes with this."""
         with self._lock:
-            if settings.current().tool and reason not in self._unchecked:
+            if settings.current().is_gathered and reason not in self._unchecked:
                 self._unchecked.add(reason)
                 self._journal.add(unchecked=reason)
 
     def submit(self, finding: Finding, ask_runtime: Callable[[], str | None] = lambda: None) -> bool:
         """Returns whether the run must halt. `ask_runtime` is slow, and so is called once for a finding."""
         chosen = settings.current()
+        is_gathered = chosen.is_gathered
         with self._lock:
             test = self.mailbox.running_test() if self.mailbox else None
             finding = replace(finding, config=autotune_config.get(), tests=[test.id] if test else [])
@@ -81,12 +84,12 @@ class Recorder:
             if not suppressed:
                 is_new = finding.identity not in self._runtime_reports
                 if is_new:
-                    self._runtime_reports[finding.identity] = ask_runtime()
+                    self._runtime_reports[finding.identity] = ask_runtime() if is_gathered else None
                 finding = replace(finding, runtime_report=self._runtime_reports[finding.identity])
                 suppressed = any(observer(finding) for observer in reversed(self.observers))
-                if is_new and not suppressed and not chosen.tool:
+                if is_new and not suppressed and not is_gathered:
                     sys.stderr.write(text.render_finding(finding))
-            if chosen.tool:
+            if is_gathered:
                 self._write(finding, suppressed or is_excused)
             if self.mailbox and test and (is_excused or not suppressed):
                 self.mailbox.deliver(test, finding)
@@ -112,7 +115,8 @@ class Recorder:
     @staticmethod
     def halt() -> None:
         """Ends this process now, and has the command line end the others."""
-        Path(settings.current().run_directory, HALT_FILE).touch()
+        with suppress(FileNotFoundError):
+            Path(settings.current().run_directory, HALT_FILE).touch()
         for stream in (sys.stdout, sys.stderr):
             with suppress(OSError, ValueError, AttributeError):
                 stream.flush()
