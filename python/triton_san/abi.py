@@ -2,7 +2,6 @@
 
 from enum import IntEnum, IntFlag
 
-WORD = 8
 UNKNOWN_ORIGIN = -1
 
 

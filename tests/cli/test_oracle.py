@@ -40,10 +40,7 @@ def test_findings_depend_on_neither_threads_nor_seed(san, folder):
             print(order.tolist())
         """)
     )
-    runs = [
-        san("tsan", *options, "python", program)
-        for options in (["--threads=1"], ["--threads=5", "--seed=3"])
-    ]
+    runs = [san("tsan", *options, "python", program) for options in (["--threads=1"], ["--threads=5", "--seed=3"])]
     plain, shuffled = ([(one["kind"], one["count"], one["sites"]) for one in run.report["findings"]] for run in runs)
     assert plain == shuffled
     assert sorted(kind for kind, *_ in plain) == ["data-race", "out-of-bounds"]

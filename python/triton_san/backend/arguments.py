@@ -18,9 +18,11 @@ from triton_san.backend import storages
 from triton_san.description import Description
 from triton_san.ttir.types import FLOAT_FORMATS
 
-_NO_BOUNDS = -1
 _READS_OLD_VALUES = ~int(Use.WRITES)
 _ALL_BITS = (1 << 64) - 1
+_UNBOUNDED = (0, _ALL_BITS, 0, 0, 0, 1, 0)  # the storage and view of a pointer that is no tensor
+
+_data_pointer = torch._C.TensorBase.data_ptr  # the program's own calls are watched, and ours are not
 
 Getter = Callable[[Sequence[Any]], Any]
 
@@ -89,13 +91,40 @@ def as_tensor(argument: Any) -> torch.Tensor | None:
     return argument if isinstance(argument, torch.Tensor) else None
 
 
-def _bits_of_float(element: str) -> Callable[[Any], int]:
+def _bits_of_integer(number: Any) -> int:
+    return int(number) & _ALL_BITS
+
+
+def _encoder_for(element: str) -> Callable[[Any], int] | None:
+    """What turns a scalar into a word. None for a pointer."""
+    if element == "ptr":
+        return None
+    if element not in FLOAT_FORMATS:
+        return _bits_of_integer
     if element == "f64":
         return lambda number: struct.unpack("<Q", struct.pack("<d", number))[0]
     if element == "f32":
         return lambda number: c_uint32.from_buffer(c_float(number)).value
     dtype = {"f16": torch.float16, "bf16": torch.bfloat16}[element]
     return lambda number: int(torch.tensor(float(number), dtype=dtype).view(torch.int16)) & 0xFFFF
+
+
+def _address_of(pointer: Any) -> int:
+    return pointer.data_ptr() if hasattr(pointer, "data_ptr") else _bits_of_integer(pointer or 0)
+
+
+def _describe_storage(storage: Any, unwritten: storages.Unwritten | None) -> tuple[int, ...]:
+    begin = storage.data_ptr()
+    size = storage.nbytes() if begin else 0
+    return (begin, size, unwritten.pattern & _ALL_BITS, unwritten.window) if unwritten else (begin, size, 0, 0)
+
+
+def _describe_view(tensor: torch.Tensor) -> tuple[int, ...]:
+    """Its address, element size and rank, then an extent and a stride for each axis."""
+    if tensor.is_contiguous():
+        return _data_pointer(tensor), tensor.element_size(), 1, tensor.numel(), 1
+    axes = zip(tensor.shape, tensor.stride(), strict=True)
+    return _data_pointer(tensor), tensor.element_size(), tensor.dim(), *chain(*axes)
 
 
 class Packer:
@@ -105,10 +134,7 @@ class Packer:
         ]
         self._uses = description.uses if follows_unwritten else [0] * len(description.uses)
         self._steps = [
-            (
-                parameter.get,
-                None if element == "ptr" else _bits_of_float(element) if element in FLOAT_FORMATS else _bits_of_integer,
-            )
+            (parameter.get, _encoder_for(element))
             for parameter, element in zip(parameters, description.parameters, strict=True)
         ]
 
@@ -124,42 +150,16 @@ class Packer:
                 if to_bits:
                     values.append(to_bits(argument))
                     continue
-                tensor = as_tensor(argument)
-                if tensor is None:
-                    values.append(
-                        argument.data_ptr() if hasattr(argument, "data_ptr") else _bits_of_integer(argument or 0)
-                    )
-                    tensors += (0, _NO_BOUNDS & _ALL_BITS, 0, 0, 0, 1, 0)
+                if (tensor := as_tensor(argument)) is None:
+                    values.append(_address_of(argument))
+                    tensors += _UNBOUNDED
                 else:
-                    storage, data = tensor.untyped_storage(), _data_pointer(tensor)
-                    values.append(data if tensor is argument else argument.data_ptr())
-                    begin, state = (
-                        storage.data_ptr(),
-                        storages.find_unwritten(storage) if self._uses[origin] & _READS_OLD_VALUES else None,
-                    )
-                    tensors += (
-                        begin,
-                        begin and storage.nbytes(),
-                        state.pattern & _ALL_BITS if state else 0,
-                        state.window if state else 0,
-                    )
-                    if tensor.is_contiguous():
-                        tensors += (data, tensor.element_size(), 1, tensor.numel(), 1)
-                    else:
-                        tensors += (
-                            data,
-                            tensor.element_size(),
-                            tensor.dim(),
-                            *chain(*zip(tensor.shape, tensor.stride(), strict=True)),
-                        )
-                    if state and self._uses[origin] & (Use.READS | Use.READS_ATOMICALLY):
+                    storage, use = tensor.untyped_storage(), self._uses[origin]
+                    state = storages.find_unwritten(storage) if use & _READS_OLD_VALUES else None
+                    values.append(_data_pointer(tensor) if tensor is argument else argument.data_ptr())
+                    tensors += _describe_storage(storage, state)
+                    tensors += _describe_view(tensor)
+                    if state and use & (Use.READS | Use.READS_ATOMICALLY):
                         unwritten.append(origin)
                 origin += 1
         return values + tensors, unwritten
-
-
-def _bits_of_integer(number: Any) -> int:
-    return int(number) & _ALL_BITS
-
-
-_data_pointer = torch._C.TensorBase.data_ptr  # the program's own calls are watched, and this is not one

@@ -42,9 +42,9 @@ class Launcher:
         self.label = f"{description.name} ({root['file']}:{root['line']})"
 
     def _load(self, code: bytes, unwritten: tuple[int, ...]) -> LoadedKernel:
-        code, description = (
-            pipeline.build_variant(self.metadata, frozenset(unwritten)) if unwritten else (code, self.description)
-        )
+        description = self.description
+        if unwritten:
+            code, description = pipeline.build_variant(self.metadata, frozenset(unwritten))
         self.variants[unwritten] = LoadedKernel(code, description, self.checks)
         return self.variants[unwritten]
 

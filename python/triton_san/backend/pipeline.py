@@ -28,11 +28,8 @@ def checks_for(kernel: str) -> Checks:
 
 
 def _keeps_variables() -> bool:
-    return settings.current().debug or os.environ.get("LLVM_EXTRACT_DI_LOCAL_VARIABLES", "0").lower() in (
-        "1",
-        "true",
-        "on",
-    )
+    tritons_switch = os.environ.get("LLVM_EXTRACT_DI_LOCAL_VARIABLES", "0").lower()
+    return settings.current().debug or tritons_switch in ("1", "true", "on")
 
 
 def key() -> str:

@@ -22,7 +22,11 @@ from triton_san.lowering.variables import mark_variables
 from triton_san.ttir.ir import Kernel, walk
 from triton_san.ttir.rewrite import rewrite
 
-for _family in ("integers", "floats", "functions", "ptx", "memory", "reductions", "dot", "tiles", "claims"):
+_FAMILIES = (
+    *("integers", "floats", "functions", "ptx", "memory", "reductions", "dot", "tiles"),
+    *("loops", "grid", "claims", "printing"),
+)
+for _family in _FAMILIES:
     import_module(f"{__package__}.{_family}")  # registers its rules
 
 

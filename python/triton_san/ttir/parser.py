@@ -8,7 +8,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from triton_san.ttir.ir import Block, Frame, Op, Region, SourceFunction, Stack, Successor, UnsupportedError, Value
+from triton_san.ttir.ir import Block, Op, Region, SourceFunction, Successor, UnsupportedError, Value
+from triton_san.ttir.locations import Locations
 from triton_san.ttir.types import FLOAT_FORMATS, Type
 
 FUNCTIONS_ATTRIBUTE = "triton_san.functions"
@@ -132,7 +133,9 @@ class _Parser:
             return token
         if token == "callsite":
             self.expect("(")
-            callee, _, caller = self.location(), self.expect("at"), self.location()  # type: ignore[func-returns-value]
+            callee = self.location()
+            self.expect("at")
+            caller = self.location()
             self.expect(")")
             return "call", callee, caller
         if token == "fused":
@@ -242,35 +245,6 @@ def _in_flow_order(region: Region) -> Region:
     return list(reversed(finished))
 
 
-class _Locations:
-    def __init__(self, aliases: dict[str, Any], functions: list[SourceFunction], counts_from_zero: bool) -> None:
-        self.aliases = aliases
-        self.functions = sorted(functions, key=lambda function: -function.line)
-        self.counts_from_zero = counts_from_zero
-        self.resolved: dict[Any, tuple[Stack, str | None]] = {None: ((), None)}
-
-    def resolve(self, location: Any) -> tuple[Stack, str | None]:
-        """The stack, and the name of the variable."""
-        if location not in self.resolved:
-            match location:
-                case ("file", file, line, column):
-                    self.resolved[location] = (self.frame(file, line, column),), None
-                case ("name", name, inner):
-                    self.resolved[location] = self.resolve(inner)[0], name
-                case ("call", callee, caller):
-                    stack, name = self.resolve(callee)
-                    self.resolved[location] = stack + self.resolve(caller)[0], name
-                case alias:
-                    self.resolved[location] = self.resolve(self.aliases[alias])
-        return self.resolved[location]
-
-    def frame(self, file: str, line: int, column: int) -> Frame:
-        for function in self.functions:
-            if function.file == file and function.line <= line <= function.line + function.text.count("\n"):
-                return Frame(function.name, file, line, column + self.counts_from_zero * (function.indent + 1))
-        return Frame("<unknown>", file, line, column)
-
-
 def parse(text: str) -> tuple[list[Op], list[SourceFunction]]:
     """The `tt.func` operations of a module, and the Python functions that they came from."""
     parser = _Parser(text)
@@ -280,7 +254,7 @@ def parse(text: str) -> tuple[list[Op], list[SourceFunction]]:
 
     notes = json.loads(module.attributes.get(FUNCTIONS_ATTRIBUTE, "{}"))
     functions = [SourceFunction(**function) for function in notes.get("functions", ())]
-    locations = _Locations(parser.aliases, functions, notes.get("columns_count_from_zero", False))
+    locations = Locations(parser.aliases, functions, notes.get("columns_count_from_zero", False))
     for owner, location in parser.located:
         stack, name = locations.resolve(location)
         if isinstance(owner, Op):

@@ -73,21 +73,19 @@ def _was_freed(address: int) -> bool:
 def _stray_pointer(launch: Launch, fault: Fault) -> Finding:
     """For what only the heap could judge."""
     address, through = fault.details["address"], f"through {launch.target(fault.origin)}"
-    lifetime = storages.find_freed(address)
-    if lifetime or _was_freed(address):
-        events = (
-            {"allocated": lifetime.allocated_at, "its address was taken": lifetime.taken_at, "freed": lifetime.freed_at}
-            if lifetime
-            else {}
-        )
+    if lifetime := storages.find_freed(address):
+        events = {
+            "allocated": lifetime.allocated_at,
+            "its address was taken": lifetime.taken_at,
+            "freed": lifetime.freed_at,
+        }
         notes = [f"{event} at {place(frame)}" for event, frame in events.items() if frame]
-        size = f" of {counted(lifetime.size, 'byte')}" if lifetime else ""
-        help = (
-            "an address does not keep its tensor alive" if lifetime else "--raw shows where it was allocated and freed"
-        )
-        return _finding(
-            "use-after-free", launch, fault, f"{through} touches a freed storage{size}", notes, help, "freed"
-        )
+        message = f"{through} touches a freed storage of {counted(lifetime.size, 'byte')}"
+        help = "an address does not keep its tensor alive"
+        return _finding("use-after-free", launch, fault, message, notes, help, "freed")
+    if _was_freed(address):
+        help = "--raw shows where it was allocated and freed"
+        return _finding("use-after-free", launch, fault, f"{through} touches a freed storage", [], help, "freed")
     what = "is null" if 0 <= address < _NULL_PAGE else "reaches memory that belongs to no tensor"
     return _finding("out-of-bounds", launch, fault, f"{through} {what}", [], None)
 
@@ -99,10 +97,8 @@ def out_of_bounds(launch: Launch, fault: Fault) -> Finding:
     if not tensor.storage and 0 not in tensor.shape:
         message = f"touches `{tensor.name}`, whose storage has been freed by resizing it to nothing"
         return _finding("use-after-free", launch, fault, message, [], None, "freed")
-    before, past = (
-        tensor.storage.start - fault.details["lowest"],
-        fault.details["highest"] + site.size - tensor.storage.stop,
-    )
+    before = tensor.storage.start - fault.details["lowest"]
+    past = fault.details["highest"] + site.size - tensor.storage.stop
 
     def distance(bytes: int) -> str:
         return counted(bytes, "byte") if bytes % tensor.size else counted(bytes // tensor.size, "element")

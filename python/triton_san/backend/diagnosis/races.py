@@ -30,13 +30,10 @@ def _value(launch: Launch, site: int, origin: int, bits: int) -> str:
 
 def _site(launch: Launch, side: Side, actor: str) -> Site:
     operation = Operation(launch.kernel.sites[side["site"]].operation)
-    action = (
-        f"writes {_value(launch, side['site'], side['origin'], side['value'])} to"
-        if "value" in side
-        else "updates"
-        if operation.writes
-        else "reads"
-    )
+    if "value" in side:
+        action = f"writes {_value(launch, side['site'], side['origin'], side['value'])} to"
+    else:
+        action = "updates" if operation.writes else "reads"
     label = f"{actor} {'atomically ' * operation.atomic}{action} {launch.element(side['origin'], side['address'])}"
     return launch.site(side["site"], side["program"], side["origin"], [[side["lane"]] * 2], label)
 
@@ -147,10 +144,8 @@ def lane_conflict(launch: Launch, fault: Fault) -> Finding:
 def deadlock(launch: Launch, fault: Fault) -> Finding:
     details, count = fault.details, fault.details["waiting_count"]
     named = [str(launch.position(program)) for program in details["waiting"][:_WAITERS_NAMED]]
-    element, value = (
-        launch.element(fault.origin, details["address"]),
-        _value(launch, fault.site, fault.origin, details["value"]),
-    )
+    element = launch.element(fault.origin, details["address"])
+    value = _value(launch, fault.site, fault.origin, details["value"])
     others = f" and {count - len(named)} more" if count > len(named) else ""
     notes = [f"waiting, of {launch.grid}: {', '.join(named)}{others}"]
     notes += [f"{counted(details['unstarted'], 'program')} never started"] * bool(details["unstarted"])

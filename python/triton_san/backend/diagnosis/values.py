@@ -11,7 +11,6 @@ from triton_san.report.text import place
 from triton_san.ttir.ir import COMPARISON_SIGNS
 
 
-
 def _widening_advice(site: Site) -> str:
     try:
         node = ast.parse(source.text_of(site.stack[0])).body[0]
@@ -52,22 +51,15 @@ def taint(launch: Launch, fault: Fault) -> Finding:
     sink = "an address" if fault.details["in_address"] else f"a value stored through {launch.target(fault.origin)}"
     origins = origin_of_taint.origins
     origin = origins[0] if len(origins) == 1 else UNKNOWN_ORIGIN
-    notes, wanted = [launch.where(fault)], None
+    kind, notes, wanted, help = "uninitialized-value", [launch.where(fault)], None, None
     if origin_of_taint.cause == "division":
-        kind, message, wanted = (
-            "division-by-zero",
-            f"the result of an integer division by zero reaches {sink}",
-            source.operation("/"),
-        )
-        help = None
+        kind, wanted = "division-by-zero", source.operation("/")
+        message = f"the result of an integer division by zero reaches {sink}"
     elif origin_of_taint.cause == "masked":
-        kind, message = "uninitialized-value", f"a masked-off lane of a load with no `other` reaches {sink}"
+        message = f"a masked-off lane of a load with no `other` reaches {sink}"
         help = "pass `other=`: these lanes are zero on today's GPUs, but Triton leaves them undefined"
     else:
-        kind, message = (
-            "uninitialized-value",
-            f"a value that nothing wrote, loaded through {launch.target(origin)}, reaches {sink}",
-        )
+        message = f"a value that nothing wrote, loaded through {launch.target(origin)}, reaches {sink}"
         notes += _allocation_notes(launch, origin)
         help = "use torch.zeros, or write the tensor before this launch reads it"
     site = launch.site(origin_of_taint.site, fault.program, origin, wanted=wanted)
@@ -141,7 +133,6 @@ def false_hint(launch: Launch, fault: Fault) -> Finding:
 
 def false_assumption(launch: Launch, fault: Fault) -> Finding:
     predicate = launch.kernel.sites[fault.site].facts.get("predicate")
-    evidence = (
-        f"{fault.details['left']} {COMPARISON_SIGNS[predicate[-2:]]} {fault.details['right']} is false" if predicate else ""
-    )
+    left, right = fault.details["left"], fault.details["right"]
+    evidence = f"{left} {COMPARISON_SIGNS[predicate[-2:]]} {right} is false" if predicate else ""
     return _false_hint(launch, fault, "assume", evidence)

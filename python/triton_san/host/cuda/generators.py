@@ -12,10 +12,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import torch
+from torch._C import Generator as _Base
 
 from triton_san.host.cuda.residence import DEVICE, HOST, names_device, place
 
-_Base = torch._C.Generator
 _STATE = struct.Struct("<QQ")
 _OFFSET_STEP = 4
 _OFFSET_DIGEST_BYTES = 5
