@@ -27,6 +27,10 @@ class Site:
     element: str = ""
     facts: dict[str, Any] = field(default_factory=dict)  # what only a report needs; each rule has its own
 
+    @property
+    def is_access(self) -> bool:
+        return "masked" in self.facts
+
 
 @dataclass(frozen=True)
 class TaintSource:

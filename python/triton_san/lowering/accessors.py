@@ -39,7 +39,7 @@ def add_accessors(function: Function) -> dict[int, ir.Function]:
     accessors = {}
     signature = ir.FunctionType(llvm.VOID, [llvm.POINTER, llvm.POINTER, llvm.I64])
     for number, site in enumerate(function.sites):
-        if "masked" not in site.facts:
+        if not site.is_access:
             continue
         accessor = accessors[number] = ir.Function(function.module, signature, f"{function.llvm.name}.{number}")
         accessor.linkage = "internal"

@@ -104,7 +104,7 @@ class Launch:
         wanted: Wanted | None = None,
     ) -> Site:
         site, tensor = self.kernel.sites[number], self.tensor(origin)
-        access = access_of(site) if "masked" in site.facts else None
+        access = access_of(site) if site.is_access else None
         stack = frames_of(site.stack, self.kernel.functions, wanted)
         return Site(access, tensor.name if tensor else None, list(self.position(program)), stack, list(lanes), label)
 

@@ -53,7 +53,9 @@ class Generator(_Base, metaclass=_AnyGenerator):
     """Takes the place of `torch.Generator`."""
 
     def __new__(cls, device: Any = HOST) -> Any:
-        return DeviceGenerator(device) if names_device(device) else super().__new__(cls, device)
+        if names_device(device):
+            return DeviceGenerator(device)
+        return super().__new__(cls, device)  # type: ignore[call-arg]
 
 
 class DeviceGenerator(_Base):
