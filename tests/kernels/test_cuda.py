@@ -226,6 +226,22 @@ def test_smoothed_cross_entropy_keeps_its_digits():
     torch.testing.assert_close(gradients[0], gradients[1].float(), rtol=1e-5, atol=1e-10)
 
 
+@pytest.mark.filterwarnings("ignore:torch.set_default_tensor_type")
+def test_legacy_default_type():
+    torch.set_default_tensor_type(torch.cuda.HalfTensor)
+    try:
+        assert (torch.ones(1).device, torch.ones(1).dtype) == (CUDA, torch.float16)
+    finally:
+        torch.set_default_tensor_type("torch.FloatTensor")
+    assert (torch.ones(1).is_cuda, torch.ones(1).dtype) == (False, torch.float32)
+
+
+def test_a_profile_of_the_device_has_its_ops():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        doubled(torch.ones(4, device="cuda")).sum()
+    assert "aten::sum" in {event.key for event in profile.key_averages()}
+
+
 def test_pinned_memory():
     plain = torch.ones(2)
     assert plain.pin_memory().is_pinned() and torch.empty(2, pin_memory=True).is_pinned() and not plain.is_pinned()

@@ -200,11 +200,29 @@ def test_any_write_counts(dtype, writer, found):
         lambda: torch.empty_like(torch.ones(64)),
         lambda: torch.ones(1).new_empty(64),
         lambda: torch.empty_strided((64,), (1,)),
+        lambda: torch.empty(0).resize_(64),
+        lambda: torch.ones(1).new(8, 8),
+        lambda: torch.ones(1).new(torch.Size([64])),
+        lambda: torch.cuda.FloatTensor(64),
     ],
 )
 def test_relatives_of_empty(allocate, found):
     copy[(1,)](allocate(), torch.zeros(64), 0, 64)
     assert [finding.kind for finding in found] == ["uninitialized-value"]
+
+
+@pytest.mark.parametrize(
+    "allocate",
+    [
+        lambda: torch.ones(64).resize_(8).resize_(64),
+        lambda: torch.ones(1).new([1.0] * 64),
+        lambda: torch.cuda.FloatTensor([1] * 64),
+    ],
+)
+def test_the_same_functions_can_give_written_values(allocate, found):
+    out = torch.zeros(64)
+    copy[(1,)](allocate(), out, 0, 64)
+    assert found == [] and out.eq(1).all()
 
 
 def test_huge_empty_is_cheap_and_still_watched(found):

@@ -1,6 +1,7 @@
 """Watches where tensors are allocated, which are left unwritten, and whose addresses the program takes."""
 
 import ctypes
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from triton_san import settings
 from triton_san.backend import storages
 from triton_san.host import interception
-from triton_san.host.interception import Function, Rule, interceptor
+from triton_san.host.interception import Function, Rule, are_sizes, interceptor
 
 _UNWRITTEN = (
     *(torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted),
@@ -35,6 +36,8 @@ def _real_storage(tensor: Any) -> Any:
 
 
 def _leave_unwritten(storage: Any, dtype: torch.dtype) -> None:
+    if torch.are_deterministic_algorithms_enabled():
+        return  # torch fills the memory itself, and programs may rely on that
     if settings.current().tool == "asan":
         storages.mark_unwritten(storage, dtype in _WIDE_FLOATS)
     elif storage.nbytes() <= _LARGEST_REUSED_BYTES:
@@ -54,18 +57,32 @@ def _inherit_unwritten(copy: torch.Tensor, source: torch.Tensor) -> None:
         storages.restore_unwritten(copy.untyped_storage(), state)
 
 
-def _allocate(inner: Rule, is_written: bool, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _allocate(is_written: bool, inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     tensor = inner(function, args, kwargs)
     if kwargs.get("out") is None and not (args and tensor is args[0]):
         with torch._C.DisableTorchFunction():
             if (storage := _real_storage(tensor)) is not None:
                 storages.note_allocation(storage)
-                # With deterministic algorithms torch fills the memory itself, and programs may rely on that.
-                if not is_written and not torch.are_deterministic_algorithms_enabled():
+                if not is_written:
                     _leave_unwritten(storage, tensor.dtype)
                 elif function in _MOVES:
                     _inherit_unwritten(tensor, args[0])
     return tensor
+
+
+def _allocate_by_size(inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`tensor.new` takes either sizes or data."""
+    return _allocate(not are_sizes(args[1:]), inner, function, args, kwargs)
+
+
+def _resize(inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    storage = _real_storage(args[0])
+    held_nothing = storage is not None and not storage.nbytes()
+    result = inner(function, args, kwargs)
+    if held_nothing:
+        storages.note_allocation(storage)
+        _leave_unwritten(storage, args[0].dtype)
+    return result
 
 
 def _take_address(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -76,9 +93,13 @@ def _take_address(function: Function, args: tuple[Any, ...], kwargs: dict[str, A
 
 def install() -> None:
     """After the CUDA stand-in, whose rules these wrap."""
-    for functions, is_written in ((_UNWRITTEN, False), (_WRITTEN, True)):
-        for function in functions:
-            inner = interceptor.rules.get(function, interceptor.default)
-            interceptor.rules[function] = partial(_allocate, inner, is_written)
+    wrappers: dict[Function, Callable[..., Any]] = {
+        **dict.fromkeys(_UNWRITTEN, partial(_allocate, False)),
+        **dict.fromkeys(_WRITTEN, partial(_allocate, True)),
+        **dict.fromkeys((torch.Tensor.resize_, torch.Tensor.resize_as_), _resize),
+        torch.Tensor.new: _allocate_by_size,
+    }
+    for function, wrapper in wrappers.items():
+        interceptor.rules[function] = partial(wrapper, interceptor.rules.get(function, interceptor.default))
     interceptor.rules[torch.Tensor.data_ptr] = _take_address
     interception.install()

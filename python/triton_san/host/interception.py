@@ -76,6 +76,11 @@ def storage_of(tensor: Any) -> Any:
         return _storage_of(tensor)
 
 
+def are_sizes(arguments: tuple[Any, ...]) -> bool:
+    """Whether one of torch's legacy constructors is asked for an empty tensor, and not for a copy of some data."""
+    return bool(arguments) and all(type(argument) in (int, torch.Size) for argument in arguments)
+
+
 def _follow_into_custom_operators() -> None:
     register = torch.library.Library.impl
 

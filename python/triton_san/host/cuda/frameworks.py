@@ -1,4 +1,4 @@
-"""What goes to the device without asking a tensor: custom operators, torch.load, torch.compile and graph timing."""
+"""What goes to the device without asking a tensor: custom operators, torch.load, torch.compile and timers."""
 
 import functools
 import inspect
@@ -97,9 +97,24 @@ def _time_without_graphs() -> None:
     testing.do_bench_cudagraph = time_launches
 
 
+def _profile_on_the_host() -> None:
+    """The device's work is the CPU's, and that is where a profile shows it."""
+    stock = torch.autograd.profiler.profile.__init__
+
+    @functools.wraps(stock)
+    def initialize(self: Any, *args: Any, **options: Any) -> None:
+        if options.get("use_device") == "cuda" or options.get("use_cuda"):
+            options.pop("use_cuda", None)
+            options |= {"use_device": None, "use_cpu": True}
+        stock(self, *args, **options)
+
+    torch.autograd.profiler.profile.__init__ = initialize
+
+
 def install() -> None:
     after_import("triton.testing", _time_without_graphs)
     _route_custom_operators()
     _serve_generated_code()
+    _profile_on_the_host()
     torch.serialization.register_package(0, lambda storage: None, _restore_storage)
     torch.compile = functools.wraps(torch.compile)(_compile_nothing)

@@ -9,7 +9,7 @@ import torch
 from triton_san import settings
 from triton_san.host.cuda import card, generators, streams
 from triton_san.host.cuda.residence import DEVICE, names_device
-from triton_san.host.interception import Function
+from triton_san.host.interception import Function, are_sizes
 
 _CUDA_VERSION = "12.8"
 _LEGACY_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
@@ -62,10 +62,27 @@ class _LegacyType(type):
 
     def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
         _select(device)
+        if are_sizes(args):
+            return torch.empty(*args, dtype=getattr(torch, cls.__name__).dtype, device=DEVICE)
         return getattr(torch, cls.__name__)(*args).to(DEVICE, copy=True)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, getattr(torch, cls.__name__)) and instance.is_cuda
+
+
+def _default_to_legacy_types() -> None:
+    """`torch.set_default_tensor_type` sets a default device as well as a dtype."""
+    stock, is_on_device = torch._C._set_default_tensor_type, False
+
+    def set_type(chosen: Any) -> None:
+        nonlocal is_on_device
+        to_device = isinstance(chosen, _LegacyType)
+        stock(getattr(torch, chosen.__name__) if to_device else chosen)
+        if is_on_device or to_device:
+            torch.set_default_device(DEVICE if to_device else None)
+        is_on_device = to_device
+
+    torch._C._set_default_tensor_type = set_type
 
 
 def _devices() -> dict[str, Any]:
@@ -101,6 +118,7 @@ def _memory() -> dict[str, Any]:
         **dict.fromkeys(("mem_get_info", "get_memory_info"), memory.free_and_total),
         "memory_stats": memory.statistics,
         "memory_summary": memory.summary,
+        "get_allocator_backend": _answer("native"),
     }
 
 
@@ -140,5 +158,6 @@ def install() -> None:
     for name in (f"{kind}Tensor" for kind in _LEGACY_TYPES):
         members = {"__module__": "torch.cuda", "dtype": getattr(torch, name).dtype, "is_cuda": True}
         setattr(cuda, name, _LegacyType(name, (), members))
+    _default_to_legacy_types()
     torch.Generator = generators.Generator
     torch.version.cuda = torch.version.cuda or _CUDA_VERSION
