@@ -24,7 +24,8 @@ template <const FloatFormat &Format> float widen(Bits<Format> bits) {
   return decode(Format, bits);
 }
 
-template <const FloatFormat &Format, Rounding Mode, class Wide> Bits<Format> narrow(Wide value) {
+// Flattened, so that the format's constants fold into `encode`.
+template <const FloatFormat &Format, Rounding Mode, class Wide> [[gnu::flatten]] Bits<Format> narrow(Wide value) {
   const u64 bits = encode(Format, value, Mode);
   return read_as<Bits<Format>>(&bits);
 }

@@ -71,7 +71,7 @@ inline u64 encode(const FloatFormat &format, double value, Rounding rounding = R
   // The hidden bit, and a carry from rounding, both add into the exponent.
   u64 magnitude = (mantissa >> shift) + (u64(exponent < 1 ? 0 : exponent - 1) << format.mantissa_bits);
   const bool away = rounding == (negative ? Rounding::Down : Rounding::Up);
-  magnitude += rounding == Rounding::Nearest ? rest > half || (rest == half && magnitude % 2) : away && rest;
+  magnitude += rounding == Rounding::Nearest ? rest + magnitude % 2 > half : away && rest;
   if (magnitude > format.largest()) {
     const bool overflows = !format.saturates && (rounding == Rounding::Nearest || away || std::isinf(value));
     magnitude = overflows ? format.infinity() : format.largest();
