@@ -242,6 +242,12 @@ def test_a_profile_of_the_device_has_its_ops():
     assert "aten::sum" in {event.key for event in profile.key_averages()}
 
 
+def test_refused_functions_keep_what_dynamo_reads_of_them():
+    assert torch.cuda.use_mem_pool.__wrapped__.__name__ == "use_mem_pool"
+    with pytest.raises(NotImplementedError, match="use_mem_pool"):
+        torch.cuda.use_mem_pool(None)
+
+
 def test_pinned_memory():
     plain = torch.ones(2)
     assert plain.pin_memory().is_pinned() and torch.empty(2, pin_memory=True).is_pinned() and not plain.is_pinned()

@@ -34,13 +34,13 @@ def _answer(value: Any) -> Function:
     return lambda *args, **kwargs: value
 
 
-def _refusal(what: str, name: str) -> type:
-    """A class, because programs name some of these in annotations and `isinstance`."""
+def _refusal(what: str, name: str) -> Function:
+    """A class in place of a class, because programs name those in annotations and `isinstance`."""
 
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(f"triton-san cannot stand in for {what} (torch.cuda.{name}): there is no real GPU")
 
-    return type(name, (), {"__new__": refuse})
+    return type(name, (), {"__new__": refuse}) if isinstance(getattr(torch.cuda, name, None), type) else refuse
 
 
 def _select(device: Any) -> int:
@@ -123,7 +123,7 @@ def _memory() -> dict[str, Any]:
 
 
 def _in_place_of(original: Any, replacement: Any) -> Any:
-    """torch._dynamo fails to import if two of torch's functions are one object."""
+    """torch._dynamo fails to import if two of torch's functions are one object, or one has lost `__wrapped__`."""
     if isinstance(replacement, type) or not callable(replacement):
         return replacement
     return functools.wraps(original)(lambda *args, **kwargs: replacement(*args, **kwargs))
