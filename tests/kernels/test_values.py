@@ -286,6 +286,27 @@ def test_division(how, expression, found):
 
 
 @triton.jit
+def divide_and_stride(x_ptr, out_ptr, d, stride, HOW: tl.constexpr):
+    lane, quotient = tl.arange(0, 8), 1 // d
+    if HOW == "shifts":
+        x = tl.load(x_ptr + (quotient + lane * stride))
+    elif HOW == "scales":
+        x = tl.load(x_ptr + quotient * lane * stride)
+    else:
+        x = tl.load(x_ptr + quotient + lane * stride, mask=quotient < 0, other=0)
+    tl.store(out_ptr + lane, x)
+
+
+@pytest.mark.parametrize(
+    ("how", "stride", "strays"), [("shifts", 2, True), ("shifts", 1, False), ("scales", 2, False), ("masks", 2, False)]
+)
+def test_derailed_access_is_also_out_of_bounds_if_no_quotient_would_help(how, stride, strays, found):
+    divide_and_stride[(1,)](torch.zeros(8), torch.zeros(8), 0, stride, how)
+    assert [finding.kind for finding in found] == ["division-by-zero", *["out-of-bounds"] * strays]
+    assert not strays or found[1].message == "load spans 15 elements, and the storage of `x_ptr` has only 8"
+
+
+@triton.jit
 def hint(x_ptr, out_ptr, HOW: tl.constexpr):
     lane = tl.arange(0, 8)
     x = tl.load(x_ptr + lane)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from triton_san.abi import Operation
-from triton_san.analysis.flow import CONTROL, Companions, Graph, accesses
+from triton_san.analysis.flow import CONTROL, Companions, Graph, accesses, closure
 from triton_san.analysis.masks import Condition, conditions
 from triton_san.ttir.ir import Builder, Kernel, Op, Region, Stack, Value, constant_of, under_views
 from triton_san.ttir.types import Type
@@ -25,6 +25,7 @@ DIVISION, MASKED, UNWRITTEN = "division", "masked", "unwritten"
 
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 _MIXES_LANES = ("tt.reduce", "tt.scan", "tt.dot", "tt.gather", "tt.histogram")
+_SUMS = ("tt.addptr", "arith.addi", "arith.subi", "arith.extsi", "san.view")
 _SINKS = {"pointer": "address_taint", "value": "value_taint"}
 _BITS = 64
 _PATHS_TRIED = 8  # to one value, before the masks that are known to hold are forgotten
@@ -213,6 +214,22 @@ def _varies(op: Op, cause: str) -> bool:
     return bool((under_views(op.operands[1]) if cause == DIVISION else op.result).type.shape)
 
 
+def _mark_shifted_accesses(kernel: Kernel, divided: set[Value]) -> None:
+    """Gives the attribute `only_shifted` where a quotient moves all lanes alike, and leaves the mask alone."""
+
+    def is_varying(value: Value) -> bool:
+        return value in divided and bool(under_views(value).type.shape)
+
+    def summands(value: Value) -> list[Value]:
+        op = value.made_by(*_SUMS)
+        return list(filter(is_varying, op.operands)) if op else []
+
+    for access in accesses(kernel.body):
+        pointer = access.named["pointer"]
+        if is_varying(pointer) and access.named.get("mask") not in divided:
+            access.attributes["only_shifted"] = all(part.made_by(*_SUMS) for part in closure([pointer], summands))
+
+
 def track_taints(kernel: Kernel, unwritten: frozenset[int]) -> list[Source]:
     """Gives accesses the operands `address_taint` and `value_taint` where they need them."""
     candidates = list(_candidates(kernel.body, unwritten))
@@ -233,5 +250,6 @@ def track_taints(kernel: Kernel, unwritten: frozenset[int]) -> list[Source]:
             bits[op, cause] = sources.setdefault(key, Source(*key, len(sources))).bit
     wanted = graph.downstream(op.result for op, _ in bits) & reaching
     varying = graph.downstream(op.result for op, cause in bits if _varies(op, cause))
+    _mark_shifted_accesses(kernel, graph.downstream(op.result for op, cause in bits if cause == DIVISION))
     _Taints(wanted, varying, bits).add_to(kernel.body)
     return list(sources.values())

@@ -94,7 +94,7 @@ class Launcher:
         self, status: int, kernel: LoadedKernel, grid: tuple[int, int, int], arguments: Sequence[Any]
     ) -> None:
         """Deals with a launch that is long, or faulty, or both."""
-        from triton_san.backend.diagnosis import Launch, explain, settle_live_reports, without_echoes
+        from triton_san.backend.diagnosis import Launch, explain, settle_live_reports, with_implied, without_echoes
 
         library = runtime.library()
         launch = Launch.of(kernel.description, grid, self.source, self.packer.tensors, arguments)
@@ -103,7 +103,7 @@ class Launcher:
 
         def report() -> None:
             nonlocal halts
-            faults = without_echoes(json.loads(library.take_faults()))
+            faults = with_implied(launch, without_echoes(json.loads(library.take_faults())))
             if library.status() != Status.PAUSED:
                 settle_live_reports(launch, faults)
             for fault in faults if is_watched else ():

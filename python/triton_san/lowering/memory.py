@@ -17,8 +17,7 @@ def _add_site(function: Function, op: Op, access: Access) -> int:
     facts: dict[str, object] = {"masked": constant_of(op.named["mask"]) is None if "mask" in op.named else False}
     if operation.atomic:
         facts |= {"order": order, "scope": scope, "volatile": op.attributes["volatile"]}
-    if "axes" in op.attributes:
-        facts["axes"] = op.attributes["axes"]
+    facts |= {name: op.attributes[name] for name in ("axes", "only_shifted") if name in op.attributes}
     return function.add_site(
         op.stack,
         type,

@@ -11,11 +11,12 @@ from triton_san.backend.diagnosis.facts import Fault, Launch
 from triton_san.backend.diagnosis.verdicts import settle_live_reports
 from triton_san.report.finding import Finding
 
-__all__ = ["Launch", "explain", "settle_live_reports", "without_echoes"]
+__all__ = ["Launch", "explain", "settle_live_reports", "with_implied", "without_echoes"]
 
-# By the runtime's name for the fault.
+# By the runtime's name for the fault, or that of `with_implied`.
 _EXPLAINERS: dict[str, Callable[[Launch, Fault], Finding]] = {
     "out-of-bounds": memory.out_of_bounds,
+    "too-wide": memory.too_wide,
     "outside-view": memory.outside_view,
     "misaligned-access": memory.misaligned,
     "integer-overflow": values.overflow,
@@ -46,6 +47,12 @@ def without_echoes(faults: list[dict[str, Any]]) -> list[dict[str, Any]]:
         )
 
     return [fault for fault in faults if not is_echo(fault)]
+
+
+def with_implied(launch: Launch, faults: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Adds the faults that another one would hide until it is mended."""
+    wide = [fault for fault in faults if memory.is_too_wide(launch, Fault(**fault))]
+    return faults + [fault | {"kind": "too-wide"} for fault in wide]
 
 
 def explain(launch: Launch, fields: dict[str, Any]) -> tuple[Finding, Callable[[], str | None]]:

@@ -114,6 +114,31 @@ def out_of_bounds(launch: Launch, fault: Fault) -> Finding:
     )
 
 
+def _span(launch: Launch, fault: Fault) -> int:
+    return fault.details["highest"] - fault.details["lowest"] + launch.kernel.sites[fault.site].size
+
+
+def is_too_wide(launch: Launch, fault: Fault) -> bool:
+    """Whether an access that a division by zero derails would leave its tensor with any other quotient too."""
+    tensor = launch.tensor(fault.origin)
+    return bool(
+        fault.kind == "taint"
+        and fault.details["in_address"]
+        and launch.kernel.sources[fault.cause].cause == "division"
+        and launch.kernel.sites[fault.site].facts.get("only_shifted")
+        and tensor
+        and 0 < len(tensor.storage) < _span(launch, fault)
+    )
+
+
+def too_wide(launch: Launch, fault: Fault) -> Finding:
+    tensor = launch.tensors[fault.origin]
+    spanned, held = _span(launch, fault) // tensor.size, len(tensor.storage) // tensor.size
+    message = f"spans {counted(spanned, 'element')}, and the storage of `{tensor.name}` has only {held}"
+    note = "a division by zero also shifts this access, but no quotient would bring it inside"
+    return _finding("out-of-bounds", launch, fault, message, [note], None)
+
+
 def outside_view(launch: Launch, fault: Fault) -> Finding:
     site, tensor = launch.kernel.sites[fault.site], launch.tensors[fault.origin]
     in_gap = tensor.coordinates(fault.details["address"]) is None
