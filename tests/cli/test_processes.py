@@ -3,9 +3,11 @@
 import json
 import os
 import pty
+import select
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -36,9 +38,16 @@ def test_python_without_site_is_not_called_clean(san):
     assert run.status == 1 and "nothing was checked" in run.summary
 
 
+def hear_interrupts():
+    """A background job inherits a SIGINT that is ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 def read_until(terminal, wanted):
     seen = b""
+    deadline = time.monotonic() + 300
     while wanted not in seen:
+        assert time.monotonic() < deadline and select.select([terminal], [], [], 300)[0], seen[-1000:]
         seen += os.read(terminal, 4096)
     return seen
 
@@ -47,7 +56,8 @@ def test_terminal_shows_progress_and_ctrl_c_ends_the_kernel(folder):
     terminal, inner = pty.openpty()
     command = ["setsid", "--ctty", sys.executable, "-m", "triton_san", "asan", "--json", "out", "python", "endless.py"]
     env = os.environ | {"TERM": "xterm", "NO_COLOR": ""}
-    with subprocess.Popen(command, stdin=inner, stdout=inner, stderr=inner, env=env) as process:
+    streams = dict.fromkeys(("stdin", "stdout", "stderr"), inner)
+    with subprocess.Popen(command, **streams, env=env, preexec_fn=hear_interrupts) as process:
         os.close(inner)
         try:
             read_until(terminal, b"triton-san: endless: 1 of 1 programs started")
@@ -70,7 +80,7 @@ def test_signal_reaches_the_command_and_the_report_is_written(folder, send, numb
         [sys.executable, "-m", "triton_san", "asan", "--json", "out", "python", "-c", code],
         stdout=subprocess.PIPE,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
+        preexec_fn=hear_interrupts,
     ) as process:
         process.stdout.readline()
         send(process.pid, number)
