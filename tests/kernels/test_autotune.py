@@ -1,5 +1,6 @@
 """Autotuned kernels: every config is checked once, and the tensors end as one launch would leave them."""
 
+import time
 from dataclasses import replace
 
 import pytest
@@ -93,6 +94,13 @@ def test_reset_and_restore(option, result):
     x = torch.full((40,), 5.0)
     launch(tuned(blocks(8, 16), **{option: ["x_ptr"]}), x)
     assert x.tolist() == [result] * 40
+
+
+def test_threads_that_compile_ahead_share_one_kernel_cache(compiled, monkeypatch):
+    create, delays = triton.JITFunction.create_binder, iter([0.1, 0.5])  # a second cache would replace a used one
+    monkeypatch.setattr(triton.JITFunction, "create_binder", lambda self: time.sleep(next(delays)) or create(self))
+    launch(tuned(blocks(8, 16)), torch.zeros(40))
+    assert len(compiled) == 2
 
 
 @pytest.mark.parametrize("hook", [None, lambda args: None])

@@ -16,6 +16,7 @@ from typing import Any
 
 from triton import knobs
 from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import JITFunction, driver
 from triton.runtime.autotuner import Autotuner, Config, Heuristics
 from triton.runtime.errors import OutOfResources
 
@@ -112,6 +113,7 @@ class _Call:
             with suppress(Exception):  # its launch raises it again, between the hooks
                 return self.tuner.fn.run(*self.args, **self.kwargs | config.all_kwargs() | {"warmup": True})
 
+        _open_kernel_cache(self.tuner.fn)
         pool = ThreadPoolExecutor(min(settings.current().threads or len(os.sched_getaffinity(0)), _MOST_COMPILERS))
         try:
             with ticking(self.tuner.base_fn.__name__, f"compiling {len(distinct)} autotune configs"):
@@ -160,6 +162,14 @@ class _Call:
                     raise
                 timings[config] = _REJECTED
                 snapshot.restore()
+
+
+def _open_kernel_cache(function: Any) -> None:
+    """Triton makes it on first use, with no lock, so threads that start together would each make their own."""
+    while function is not None and not isinstance(function, JITFunction):
+        function = getattr(function, "fn", None)
+    if function is not None:
+        function.device_caches[driver.active.get_current_device()]
 
 
 def _reads_warps(kernel: Any) -> bool:
