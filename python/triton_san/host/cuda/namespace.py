@@ -60,10 +60,12 @@ def _properties(device: Any = None) -> card.Properties:
 class _LegacyType(type):
     """Such as `torch.cuda.FloatTensor`."""
 
+    dtype: torch.dtype
+
     def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
         _select(device)
         if are_sizes(args):
-            return torch.empty(*args, dtype=getattr(torch, cls.__name__).dtype, device=DEVICE)
+            return torch.empty(*args, dtype=cls.dtype, device=DEVICE)
         return getattr(torch, cls.__name__)(*args).to(DEVICE, copy=True)
 
     def __instancecheck__(cls, instance: Any) -> bool:

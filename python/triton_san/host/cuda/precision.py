@@ -30,8 +30,12 @@ def _widen(value: Any) -> Any:
     return value.float() if isinstance(value, Tensor) and value.dtype in _NARROW else value
 
 
-def _call_widened(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    return function(*map(_widen, args), **{name: _widen(value) for name, value in kwargs.items()})
+def _double(value: Any) -> Any:
+    return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
+
+
+def _call_widened(function: Function, args: Args, kwargs: Kwargs, widen: Function = _widen) -> Any:
+    return function(*map(widen, args), **{name: widen(value) for name, value in kwargs.items()})
 
 
 def _is_worth_widening(operands: list[Tensor]) -> bool:
@@ -82,11 +86,7 @@ def _cross_entropy(function: Function, args: Args, kwargs: Kwargs) -> Any:
         return _normalize(function, args, kwargs)
     if not is_on_device(args[0]):
         return follow_inputs(function, args, kwargs)
-
-    def double(value: Any) -> Any:
-        return value.double() if isinstance(value, Tensor) and value.is_floating_point() else value
-
-    return function(*map(double, args), **{name: double(value) for name, value in kwargs.items()}).float()
+    return _call_widened(function, args, kwargs, _double).float()
 
 
 def _mirror_autocast() -> None:
