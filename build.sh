@@ -94,6 +94,7 @@ set_up_llvm() {
 
 build_native() {
     local options=(-DTRITON_SAN_LLVM="$llvm" -DCMAKE_INSTALL_PREFIX="$PWD/python" -DCMAKE_INSTALL_MESSAGE=NEVER)
+    options+=(-DPython_EXECUTABLE="$PWD/.venv/bin/python")
     [[ $command != test ]] || options+=(-DTRITON_SAN_WERROR=ON)
     # CMake can change neither its compiler nor its directory.
     if [[ $llvm != "$previous_llvm" ]] || ! grep -qsxF "CMAKE_HOME_DIRECTORY:INTERNAL=$PWD" build/native/CMakeCache.txt; then

@@ -29,17 +29,17 @@ use_triton() {
     export PYTHONPATH=$folder
 }
 
-# usage: under_both_tools TRITON_VERSION TESTS    The two run side by side, and their output is shown in turn.
+# usage: under_both_tools TRITON_VERSION TESTS...    The two run side by side, and their output is shown in turn.
 under_both_tools() {
     local tool
     local -A jobs
     for tool in asan tsan; do
-        triton-san "$tool" pytest -q -p no:cacheprovider --basetemp "$scratch/$tool" "$2" &>"$scratch/$tool.log" &
+        triton-san "$tool" pytest -q -p no:cacheprovider --basetemp "$scratch/$tool" "${@:2}" &>"$scratch/$tool.log" &
         jobs[$tool]=$!
     done
     for tool in asan tsan; do
-        say "triton-san $tool pytest $2"
-        wait "${jobs[$tool]}" || failed+=("triton-san $tool pytest $2 on Triton $1")
+        say "triton-san $tool pytest ${*:2}"
+        wait "${jobs[$tool]}" || failed+=("triton-san $tool pytest ${*:2} on Triton $1")
         cat "$scratch/$tool.log"
     done
 }
@@ -67,7 +67,7 @@ under_both_tools "$triton" tests/kernels
 for version in "$OLDEST_TRITON" "$NEWEST_TRITON"; do
     if [[ $version != "$triton" ]]; then
         use_triton "$version"
-        under_both_tools "$version" tests/kernels/test_cases.py
+        under_both_tools "$version" tests/kernels/test_{cases,patches}.py
     fi
 done
 

@@ -1,14 +1,33 @@
-"""The data that Python, compiled kernels and the runtime share. Mirrors runtime/abi.h."""
+"""The one source of the data that Python, compiled kernels and the runtime share.
 
-from enum import IntEnum, IntFlag
+The build runs this file, which then writes the runtime's `abi.h`. So it imports only the standard library. Every field
+of a struct is one 64-bit word. Its C++ type is `i64`, an enum or struct from here, or what `Annotated` says.
+"""
+
+import sys
+from collections.abc import Iterator
+from enum import Enum, IntEnum, IntFlag
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, get_args
 
 UNKNOWN_ORIGIN = -1
+UNBOUNDED = (1 << 63) - 1
+
+# What a compiled kernel exports: its entry and accessors, and the slots for the functions that it imports.
+EXPORTS_SYMBOL = "triton_san_exports"
+IMPORTS_SYMBOL = "triton_san_imports"
+
+Unsigned = Annotated[int, "u64"]
+Words = Annotated[int, "const i64 *"]
+Bytes = Annotated[int, "const u8 *"]
 
 
-class Checks(IntEnum):
+class Tool(IntEnum):
+    """The tool whose checks a kernel is compiled with."""
+
     NONE = 0
-    ADDRESS = 1
-    THREAD = 2
+    ASAN = 1
+    TSAN = 2
 
 
 class Operation(IntEnum):
@@ -40,11 +59,13 @@ class Operation(IntEnum):
 
 
 class Use(IntFlag):
+    """What a kernel may do with an argument."""
+
     READS = 1
     WRITES = 2
     READS_ATOMICALLY = 4
     WRITES_ATOMICALLY = 8
-    COUNTS_32 = 16
+    COUNTS_32 = 16  # an integer add whose result nothing uses
     COUNTS_64 = 32
     WAITS = 64
 
@@ -63,23 +84,220 @@ class Level(IntEnum):
     AVX512 = 2
 
 
-def _prefixed(prefix: str, *names: str) -> tuple[str, ...]:
-    return tuple(f"{prefix}.{name}" for name in names)
+class PrintStyle(IntEnum):
+    NOTHING = 0
+    SIGNED = 1
+    UNSIGNED = 2
+    HEXADECIMAL = 3
+    DOUBLE = 4
+    POINTER = 5
 
 
-_AXIS = ("stride", "offsets", "first", "end", "mask")
-_TAINT = ("uniform", "lanes", "size")
+class Opcode(IntEnum):
+    """What a `Step` does."""
 
-ACCESS_FIELDS = (
-    *("base", "origin", "origins"),
-    *_prefixed("rows", *_AXIS),
-    *_prefixed("columns", *_AXIS),
-    *("lane_offsets", "lane_mask", "traced_address", "traced_mask", "other", "others", "unwritten"),
-    *_prefixed("address_taint", *_TAINT),
-    *_prefixed("value_taint", *_TAINT),
-)
-SITE_FIELDS = ("operation", "rows", "columns", "size", "acquires", "releases", "orders_lanes", "observes", "waited")
+    SCALAR = 0  # leaf `a`; if `b` >= 0, leaf `b` is its Trace or null
+    TILE = 1  # likewise, with `detail` bytes an element
+    CONSTANT = 2  # `detail`
+    RANGE = 3  # `detail` plus the lane
+    VIEW = 4  # of step `a`; the table at `detail` says which bit of a lane gives each bit of the source's
+    ADD = 5  # `detail` is the site to blame for a wrap, or -1 if wrapping is the point
+    SUBTRACT = 6
+    MULTIPLY = 7
+    ADVANCE = 8  # a pointer, by elements of `detail` bytes
+    DIVIDE = 9
+    MINIMUM = 10
+    MAXIMUM = 11
+    SELECT = 12
+    SIGN_EXTEND = 13
+    AND = 14
+    LESS = 15
+    LESS_OR_EQUAL = 16
 
-# What a compiled kernel exports: its entry and accessors, and the slots for the functions that it imports.
-EXPORTS_SYMBOL = "triton_san_exports"
-IMPORTS_SYMBOL = "triton_san_imports"
+
+class Step(NamedTuple):
+    """Of an integer expression that the runtime works out. An expression is a count, and then that many steps."""
+
+    opcode: Opcode
+    bits: int
+    lanes: int
+    a: int  # the numbers of earlier steps, or of leaves
+    b: int
+    c: int
+    detail: int
+
+
+class SiteTraits(NamedTuple):
+    """What the runtime knows of a place in the kernel that touches tensors. It sees a tile as rows by columns."""
+
+    operation: Operation = Operation.LOAD
+    atomic: int = 0
+    writes: int = 0
+    lanes: int = 1
+    rows: int = 1
+    columns: int = 1
+    size: int = 1  # bytes in an element
+    acquires: int = 0  # between programs, so never with scope="cta"
+    releases: int = 0  # likewise
+    orders_lanes: int = 0  # acts as a barrier inside the program
+    observes: int = 0  # an atomic whose result the kernel uses
+    waited: int = 0  # a loop's exit depends on it
+    accessor: Annotated[int, "Accessor"] = 0  # under --instrument-all: moves one element, instrumented by LLVM
+
+
+class Kernel(NamedTuple):
+    entry: Annotated[int, "Entry"]
+    tool: Tool
+    arena_bytes: int
+    argument_count: int
+    tensor_count: int
+    uses: Words  # one for each tensor, then one for pointers of unknown origin
+    sites: Annotated[int, "const SiteTraits *"]
+    traces: Words  # the expressions, and the tables of their views
+    cost: int  # a rough count of the lanes that one program computes
+    observes: int  # some site does
+    instrumented: int  # every site has an accessor
+    dropping_taints: int  # the bits of the taints that make an address meaningless, so that its lane must not run
+
+
+class LaunchHeader(NamedTuple):
+    """Then come a word for each argument, and a `TensorHeader` for each pointer among them."""
+
+    kernel: Annotated[int, "const Kernel *"]
+    x: int
+    y: int
+    z: int
+
+
+class TensorHeader(NamedTuple):
+    """Then come an extent and a stride, in elements, for each of the view's axes."""
+
+    storage: Unsigned
+    storage_bytes: int  # negative for a pointer that is no tensor
+    fill_pattern: Unsigned  # what the bytes that nothing wrote hold
+    fill_window: int  # how many aligned bytes must match it; 0 if all are written
+    data: Unsigned
+    element_size: int
+    rank: int
+
+
+class Axis(NamedTuple):
+    """One axis of an access. Position `i` is active if first <= i < end and mask[i]."""
+
+    stride: int = 0
+    offsets: Words = 0  # in bytes; replaces the stride
+    first: int = 0
+    end: int = UNBOUNDED
+    mask: Bytes = 0
+
+
+class Taint(NamedTuple):
+    """Which values that must not matter reach each lane, with a bit for each source."""
+
+    uniform: Unsigned = 0
+    lanes: Annotated[int, "const void *"] = 0
+    size: int = 0
+
+
+class Access(NamedTuple):
+    """The next access. The kernel sets the fields that differ from these defaults, and the runtime resets them.
+
+    A lane's address is base + row offset + column offset + lane offset.
+    """
+
+    base: Unsigned = 0
+    origin: int = UNKNOWN_ORIGIN
+    origins: Annotated[int, "const std::int16_t *"] = 0  # for each lane; replaces the origin
+    rows: Axis = Axis()
+    columns: Axis = Axis()
+    lane_offsets: Words = 0
+    lane_mask: Bytes = 0
+    traced_address: Annotated[int, "const Trace *"] = 0  # replaces base and offsets
+    traced_mask: Annotated[int, "const Trace *"] = 0  # replaces each axis's first and end
+    other: Unsigned = 0  # what a masked-off lane loads
+    others: Bytes = 0
+    flags: Annotated[int, "u8 *"] = 0  # out: the loaded lanes that a check has marked
+    address_taint: Taint = Taint()
+    value_taint: Taint = Taint()
+
+
+class Options(NamedTuple):
+    threads: int
+    shuffles: int
+    seed: Unsigned
+
+
+# The runtime's functions that Python calls, without their prefix: the result's type, and then the parameters'.
+FUNCTIONS = {
+    "configure": ("void", "const Options *"),
+    "launch": ("Status", "const LaunchHeader *"),
+    "resume": ("Status",),
+    "status": ("Status",),
+    "cancel": ("void",),
+    "release": ("void",),
+    "programs_started": ("i64",),
+    "take_faults": ("const char *",),
+    "level": ("Level",),
+    "find_function": ("void *", "const char *", "Level"),
+    "fill_unwritten": ("void", "u8 *", "i64", "u64"),
+    "find_unwritten": ("i64", "u64", "i64", "i64", "u64", "i64"),
+}
+
+
+def _is_struct(type: Any) -> bool:
+    return hasattr(type, "_fields")
+
+
+def word_names(struct: Any) -> Iterator[str]:
+    """A name for each word of a struct, such as "rows.stride"."""
+    for name, type in struct.__annotations__.items():
+        yield from (f"{name}.{inner}" for inner in word_names(type)) if _is_struct(type) else [name]
+
+
+_PROLOGUE = """\
+// Written by the build from python/triton_san/abi.py, which explains each field.
+#pragma once
+#include <cstddef>
+#include <cstdint>
+#define TRITON_SAN_EXPORT extern "C" __attribute__((visibility("default"), used))
+namespace triton_san {
+using i64 = std::int64_t;
+using u64 = std::uint64_t;
+using u32 = std::uint32_t;
+using u8 = std::uint8_t;
+struct Worker;
+struct Trace;
+using Accessor = void (*)(void *address, void *value, i64 writes);
+using Entry = void (*)(Worker *, const i64 *arguments, u8 *arena, const std::int32_t *position);"""
+
+
+def _camel_case(name: str) -> str:
+    return name.title().replace("_", "")
+
+
+def _declare_fields(struct: Any) -> Iterator[str]:
+    for name, type in struct.__annotations__.items():
+        spelled = get_args(type)[1] if get_args(type) else "i64" if type is int else type.__name__
+        default = struct._field_defaults.get(name)
+        yield f"  {spelled} {name}{{{int(default) if isinstance(default, int) and default else ''}}};"
+
+
+def _declare() -> Iterator[str]:
+    yield _PROLOGUE
+    for name, value in list(globals().items()):
+        if name.isupper() and isinstance(value, int):
+            yield f"constexpr i64 k{_camel_case(name)} = {value};"
+        elif not isinstance(value, type) or value.__module__ != __name__:
+            continue
+        elif issubclass(value, Enum):
+            members = ", ".join(f"{_camel_case(member)} = {one.value}" for member, one in value.__members__.items())
+            yield f"enum {'' if issubclass(value, IntFlag) else 'class '}{name} : i64 {{ {members} }};"
+        else:
+            yield from (f"struct {name} {{", *_declare_fields(value), "};")
+    for name, (result, *parameters) in FUNCTIONS.items():
+        yield f"TRITON_SAN_EXPORT {result} triton_san_{name}({', '.join(parameters)});"
+    yield "} // namespace triton_san\n"
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).write_text("\n".join(_declare()), encoding="ascii")

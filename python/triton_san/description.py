@@ -1,42 +1,48 @@
 """What the compiler tells the launcher about a kernel, as data that survives a trip through JSON."""
 
-from __future__ import annotations
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+import msgspec
 
-from triton_san.abi import Operation
+from triton_san.abi import SiteTraits
+from triton_san.ir.core import SourceFunction, Stack
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Site:
-    """A place in the kernel that the runtime may name. The first fields are those of its `Site`."""
+class AccessFacts:
+    """What a report needs of an access, and the runtime doesn't."""
 
-    operation: int = Operation.LOAD
-    rows: int = 1
-    columns: int = 1
-    size: int = 1
-    acquires: bool = False
-    releases: bool = False
-    orders_lanes: bool = False
-    observes: bool = False
-    waited: bool = False
+    masked: bool
+    order: str
+    scope: str
+    volatile: bool
 
-    stack: list[list[Any]] = field(default_factory=list)  # function, file, line and column; innermost first
-    shape: list[int] = field(default_factory=list)
+
+@dataclass(frozen=True)
+class KernelSite:
+    """A place in the kernel that the runtime may name, by its index in `Description.sites`."""
+
+    stack: Stack
+    shape: tuple[int, ...] = ()
     element: str = ""
-    facts: dict[str, Any] = field(default_factory=dict)  # what only a report needs; each rule has its own
+    traits: SiteTraits = field(default_factory=SiteTraits)
+    access: AccessFacts | None = None
+    facts: dict[str, object] = field(default_factory=dict)  # what checks have noted here for their own reports
 
-    @property
-    def is_access(self) -> bool:
-        return "masked" in self.facts
+    def facts_as(self, type: type[T]) -> T:
+        """The facts that are fields of a dataclass."""
+        return msgspec.convert(self.facts, type)
 
 
 @dataclass(frozen=True)
 class TaintSource:
-    cause: str
+    cause: str  # the name of its `TaintRule`
     site: int
     origins: list[int]
+    drops: bool  # a lane whose address it reaches doesn't run
 
 
 @dataclass(frozen=True)
@@ -44,17 +50,18 @@ class Description:
     name: str
     parameters: list[str]  # element types, with "ptr" for a tensor
     uses: list[int]
-    sites: list[Site]
+    sites: list[KernelSite]
     sources: list[TaintSource]  # by taint bit
     traces: list[int]
     imports: list[str]
     accessors: list[int]  # the sites that have one, in the order of the exports that follow the entry
     arena_bytes: int
     cost: int
-    functions: list[dict[str, Any]]  # the fields of each SourceFunction
+    functions: list[SourceFunction]
+
+    def to_json(self) -> Any:
+        return msgspec.to_builtins(self)
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Description:
-        sites = [Site(**site) for site in fields["sites"]]
-        sources = [TaintSource(**source) for source in fields["sources"]]
-        return replace(cls(**fields), sites=sites, sources=sources)
+    def from_json(cls, fields: Any) -> "Description":
+        return msgspec.convert(fields, cls)

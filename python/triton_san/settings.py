@@ -33,6 +33,10 @@ class Settings:
         """Whether a triton-san command awaits this process's findings. A process may outlive the command."""
         return os.path.isdir(self.run_directory)
 
+    @property
+    def worker_threads(self) -> int:
+        return self.threads or len(os.sched_getaffinity(0))
+
     def to_environment(self) -> dict[str, str]:
         return {VARIABLE: json.dumps(asdict(self))}
 

@@ -18,23 +18,23 @@ Details &Details::add(const char *name, const std::vector<i64> &values) {
 
 Details &Details::add(const char *name, const Details &object) { return add_text(name, "{" + object.text_ + "}"); }
 
-bool Faults::has(const Place &place) {
+bool Faults::has(const FaultKey &key) {
   std::lock_guard<SpinLock> guard(lock_);
-  return faults_.count(place);
+  return faults_.count(key);
 }
 
 std::string Faults::take() {
   std::lock_guard<SpinLock> guard(lock_);
   std::string list = "[";
-  for (auto &[place, fault] : faults_) {
+  for (auto &[key, fault] : faults_) {
     if (!fault.count)
       continue;
     Details fields;
-    fields.add("site", place.site).add("origin", place.origin).add("cause", place.cause);
-    fields.add("other_origin", place.other_origin).add("count", fault.count).add("program", fault.program);
+    fields.add("site", key.site).add("origin", key.origin).add("cause", key.cause);
+    fields.add("other_origin", key.other_origin).add("count", fault.count).add("program", fault.program);
     fields.add("details", fault.details);
-    list.append(list.size() > 1 ? "," : "").append("{\"kind\":\"").append(place.kind).append("\",");
-    list.append(fields.text()).append("}");
+    list.append(list.size() > 1 ? "," : "").append("{\"name\":\"").append(key.name).append("\",");
+    list.append("\"lanes\":").append(fault.details.blamed()).append(",").append(fields.text()).append("}");
     fault.count = 0;
   }
   return list + "]";

@@ -1,4 +1,4 @@
-// What went wrong in a launch, as JSON for python/triton_san/backend/diagnosis to explain.
+// What went wrong in a launch, as JSON for python/triton_san/checks to explain.
 //
 // A kind of fault at a place is kept once, with a count and the details from the lowest program, so
 // that neither memory nor the report depends on how often it happens or on which thread was first.
@@ -21,44 +21,55 @@ public:
   Details &add(const char *name, i64 value);
   Details &add(const char *name, const std::vector<i64> &values);
   Details &add(const char *name, const Details &object);
-  // The lanes for which `chosen` holds, as first, last, first, last, ...
-  template <class Chosen> Details &add_lanes(const char *name, i64 lanes, Chosen chosen) {
-    std::vector<i64> edges;
-    for (i64 lane = 0; lane < lanes; ++lane) {
-      if (!chosen(lane))
-        continue;
-      if (edges.empty() || edges.back() != lane - 1)
-        edges.insert(edges.end(), {lane, lane});
-      edges.back() = lane;
-    }
-    return add(name, edges);
+  // The first and last of each run of lanes for which `chosen` holds.
+  template <class Chosen> Details &add_runs(const char *name, i64 lanes, Chosen chosen) {
+    return add_text(name, runs_of(lanes, chosen));
   }
+  // Says which lanes are at fault.
+  template <class Chosen> Details &blame_lanes(i64 lanes, Chosen chosen) {
+    blamed_ = runs_of(lanes, chosen);
+    return *this;
+  }
+
+  const std::string &blamed() const { return blamed_; }
   const std::string &text() const { return text_; }
 
 private:
   Details &add_text(const char *name, const std::string &json);
-  std::string text_;
+  template <class Chosen> static std::string runs_of(i64 lanes, Chosen chosen) {
+    std::string runs;
+    for (i64 lane = 0; lane < lanes; ++lane) {
+      const i64 first = lane;
+      while (lane < lanes && chosen(lane))
+        ++lane;
+      if (lane > first)
+        runs += (runs.empty() ? "[" : ",[") + std::to_string(first) + "," + std::to_string(lane - 1) + "]";
+    }
+    return "[" + runs + "]";
+  }
+
+  std::string text_, blamed_ = "[]";
 };
 
-struct Place {
-  std::string_view kind;
+struct FaultKey {
+  std::string_view name; // that of its Explainer in Python
   i64 site;
   i64 origin = kUnknownOrigin;
   i64 cause = -1; // a second site, or whatever else tells two faults at one site apart
   i64 other_origin = kUnknownOrigin;
 
-  bool operator<(const Place &other) const {
-    return std::tie(site, cause, origin, other_origin, kind) <
-           std::tie(other.site, other.cause, other.origin, other.other_origin, other.kind);
+  bool operator<(const FaultKey &other) const {
+    return std::tie(site, cause, origin, other_origin, name) <
+           std::tie(other.site, other.cause, other.origin, other.other_origin, other.name);
   }
 };
 
 class Faults {
 public:
   // Calls describe(Details &) only if this occurrence is the one to show.
-  template <class Describe> void record(const Place &place, i64 program, Describe describe) {
+  template <class Describe> void record(const FaultKey &key, i64 program, Describe describe) {
     std::lock_guard<SpinLock> guard(lock_);
-    auto [found, added] = faults_.try_emplace(place);
+    auto [found, added] = faults_.try_emplace(key);
     Fault &fault = found->second;
     ++fault.count;
     if (added || program < fault.program) {
@@ -67,7 +78,7 @@ public:
       describe(fault.details);
     }
   }
-  bool has(const Place &place);
+  bool has(const FaultKey &key);
   bool empty() const { return faults_.empty(); }
   void clear() { faults_.clear(); }
   // A JSON list of the faults that happened since the last call.
@@ -80,7 +91,7 @@ private:
     Details details;
   };
   SpinLock lock_;
-  std::map<Place, Fault> faults_;
+  std::map<FaultKey, Fault> faults_;
 };
 
 } // namespace triton_san

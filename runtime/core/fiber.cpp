@@ -1,5 +1,5 @@
 // The switch is written out because swapcontext makes a system call each time, and both sanitizers
-// intercept it.
+// intercept it. It ends in a jump, since the CPU would predict a `ret` from the other stack's calls.
 #include "core/fiber.h"
 
 extern "C" void triton_san_switch_stack(void **save, void *load, void *argument);
@@ -19,7 +19,8 @@ triton_san_switch_stack:
   popq %\register
   .endr
   movq %rdx, %rdi
-  ret
+  popq %rcx
+  jmpq *%rcx
   .size triton_san_switch_stack, . - triton_san_switch_stack
 )");
 

@@ -1,5 +1,7 @@
 #include "core/launch.h"
 
+#include "core/events.h"
+
 #include <algorithm>
 
 namespace triton_san {
@@ -26,36 +28,35 @@ i64 shuffle(i64 index, i64 count, u64 seed) {
 
 } // namespace
 
-void Launch::prepare(const i64 *words, const Options &chosen) {
+void Launch::prepare(const LaunchHeader &header, const Options &chosen) {
   options = chosen;
-  kernel = reinterpret_cast<const Kernel *>(*words++);
-  for (i64 &extent : grid)
-    extent = *words++;
+  kernel = header.kernel;
+  grid = {header.x, header.y, header.z};
+  const i64 *words = reinterpret_cast<const i64 *>(&header + 1);
   programs = grid[0] * grid[1] * grid[2];
   arguments.assign(words, words + kernel->argument_count);
   words += kernel->argument_count;
 
   tensors.resize(kernel->tensor_count + 1);
   for (i64 i = 0; i < kernel->tensor_count; ++i)
-    words = tensors[i].read(words, checks_addresses());
+    words = tensors[i].read(words);
   tensors.back() = {};
 
   cooperative = kernel->observes;
-  tracks_races = false;
+  keeps_footprints = false;
   for (Tensor &tensor : tensors) {
     // Arguments that share bytes are one memory, and a pointer of unknown origin may be any of them.
     tensor.uses = 0;
     for (std::size_t other = 0; other < tensors.size(); ++other)
       if (tensor.may_overlap(tensors[other]))
         tensor.uses |= kernel->uses[other];
-    tensor.tracked = checks_races() && tensor.may_race();
-    tracks_races |= tensor.tracked;
+    AllChecks::on_tensor(*this, tensor);
+    keeps_footprints |= tensor.tracked;
     cooperative |= (tensor.uses & Waits) && tensor.may_change();
   }
 
   instrumented = kernel->instrumented;
-  const bool alone =
-      cooperative || static_cast<double>(programs) * kernel->cost < kSmallLaunch || (instrumented && checks_races());
+  const bool alone = cooperative || static_cast<double>(programs) * kernel->cost < kSmallLaunch || is_watched_live();
   threads = alone ? 1 : std::min(options.threads, programs);
   next_turn = 0;
   cancelled = false;

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "core/faults.h"
+#include "footprint/ordering.h"
 #include "memory/heap.h"
 #include "memory/tensor.h"
-#include "races/ordering.h"
 
 #include <array>
 #include <vector>
@@ -12,14 +12,13 @@
 namespace triton_san {
 
 struct Launch {
-  // Reads the words that python/triton_san/backend/arguments.py packs.
-  void prepare(const i64 *words, const Options &options);
+  void prepare(const LaunchHeader &header, const Options &options);
   // The program that takes the given turn.
   i64 program_at(i64 turn) const;
 
   const Tensor &tensor(i64 origin) const { return origin == kUnknownOrigin ? tensors.back() : tensors[origin]; }
-  bool checks_addresses() const { return kernel->checks == Checks::Address; }
-  bool checks_races() const { return kernel->checks == Checks::Thread; }
+  // Whether TSan sees each element move, as under --instrument-all.
+  bool is_watched_live() const { return instrumented && kernel->tool == Tool::Tsan; }
 
   const Kernel *kernel = nullptr;
   Options options{};
@@ -31,7 +30,7 @@ struct Launch {
   // Programs can learn what others have done. They then take turns on one thread, so that waits end
   // and the findings are the same on every run.
   bool cooperative = false;
-  bool tracks_races = false;
+  bool keeps_footprints = false; // some tensor is tracked
   bool instrumented = false;
   i64 threads = 1;
 

@@ -1,5 +1,5 @@
 // tl.device_print, in the layout that a GPU prints.
-#include "core/program.h"
+#include "core/worker.h"
 
 #include <cinttypes>
 #include <cstdio>
@@ -7,40 +7,38 @@
 namespace triton_san {
 namespace {
 
-enum class Style : i64 { Nothing, Signed, Unsigned, Hexadecimal, Double, Pointer };
-
 template <class... Values> void append(std::string &text, const char *format, Values... values) {
   char buffer[400]; // the largest double takes 316 characters
   text.append(buffer, std::snprintf(buffer, sizeof buffer, format, values...));
 }
 
-void append_value(std::string &text, Style style, u64 bits, i64 size) {
-  if (style == Style::Signed)
+void append_value(std::string &text, PrintStyle style, u64 bits, i64 size) {
+  if (style == PrintStyle::Signed)
     append(text, "%" PRIi64, sign_extend(bits, 8 * size));
-  else if (style == Style::Unsigned)
+  else if (style == PrintStyle::Unsigned)
     append(text, "%" PRIu64, bits);
-  else if (style == Style::Double)
+  else if (style == PrintStyle::Double)
     append(text, "%f", read_as<double>(&bits));
   else
-    append(text, "0x%0*" PRIx64, style == Style::Pointer ? 1 : int(2 * size), bits);
+    append(text, "0x%0*" PRIx64, style == PrintStyle::Pointer ? 1 : int(2 * size), bits);
 }
 
 } // namespace
 
 // `facts` holds the style, the element size and the rank, then the shape.
-TRITON_SAN_EXPORT void triton_san_print(Program *program, const char *prefix, const void *values, const i64 *facts) {
-  const Style style = static_cast<Style>(facts[0]);
+TRITON_SAN_EXPORT void triton_san_print(Worker *worker, const char *prefix, const void *values, const i64 *facts) {
+  const PrintStyle style = static_cast<PrintStyle>(facts[0]);
   const i64 size = facts[1], rank = facts[2], *shape = facts + 3;
-  const auto [x, y, z] = program->launch->grid;
+  const auto [x, y, z] = worker->launch->grid;
   i64 lanes = 1;
   for (i64 dimension = 0; dimension < rank; ++dimension)
     lanes *= shape[dimension];
 
   std::string text;
   for (i64 lane = 0; lane < lanes; ++lane) {
-    append(text, "pid (%" PRIi64 ", %" PRIi64 ", %" PRIi64 ")", program->index % x, program->index / x % y,
-           program->index / x / y);
-    if (style != Style::Nothing) {
+    append(text, "pid (%" PRIi64 ", %" PRIi64 ", %" PRIi64 ")", worker->program % x, worker->program / x % y,
+           worker->program / x / y);
+    if (style != PrintStyle::Nothing) {
       text += " idx (";
       for (i64 dimension = 0, stride = lanes; dimension < rank; ++dimension) {
         stride /= shape[dimension];
@@ -50,7 +48,7 @@ TRITON_SAN_EXPORT void triton_san_print(Program *program, const char *prefix, co
       text += ")";
     }
     text += prefix;
-    if (style != Style::Nothing)
+    if (style != PrintStyle::Nothing)
       append_value(text, style, read_word(values, lane, size), size);
     text += '\n';
   }

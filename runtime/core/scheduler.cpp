@@ -1,10 +1,20 @@
+// Invariant of a cooperative launch: every worker in use is in exactly one of `ready_`, `waiting_` and
+// `spare_`, except while `step` runs it. A waiting one has just been round a loop and seen nothing change.
+// So if no worker is ready, no more may start, and polling all that wait moves none, then nothing can write
+// what they read, and the launch has stalled.
+//
+// Example: six programs, of which each waits for a flag from the next.
+//   1. Programs 0 to 3 are admitted, spin once, and go to `waiting_`.
+//   2. Polling them changes nothing, so 4 and 5 are admitted. 4 waits; 5 sets its flag and finishes.
+//   3. A poll lets 4 through. The order of polling flips each time, so within two more passes 3, 2, 1 and 0
+//      have gone through one after another.
 #include "core/scheduler.h"
 
+#include "core/events.h"
 #include "core/pool.h"
-#include "core/program.h"
+#include "core/worker.h"
+#include "footprint/replay.h"
 #include "memory/atomics.h"
-#include "races/races.h"
-#include "races/replay.h"
 
 #include <algorithm>
 #include <deque>
@@ -25,8 +35,8 @@ constexpr unsigned kDefaultFloatControl = 0x1f80;
 
 class Scheduler {
 public:
-  Status start(const i64 *words, const Options &options) {
-    launch.prepare(words, options);
+  Status start(const LaunchHeader &header, const Options &options) {
+    launch.prepare(header, options);
     own_.start([](void *self) { static_cast<Scheduler *>(self)->run(); }, this);
     return resume();
   }
@@ -56,11 +66,12 @@ public:
   void release() {
     Log::drop_unused();
     for (std::size_t i = 0; i < used_; ++i) {
-      programs_[i]->footprint.clear();
-      if (programs_[i]->arena.size() > kArenaBytesKept)
-        programs_[i]->arena = {};
+      workers_[i]->footprint.clear();
+      workers_[i]->checks.each([](auto &check) { check.reset(); });
+      if (workers_[i]->arena.size() > kArenaBytesKept)
+        workers_[i]->arena = {};
     }
-    programs_.resize(std::min(programs_.size(), std::max<std::size_t>(kUsualResidents, launch.options.threads)));
+    workers_.resize(std::min(workers_.size(), std::max<std::size_t>(kUsualResidents, launch.options.threads)));
     used_ = 0;
     spare_.clear();
     launch.faults.clear();
@@ -76,7 +87,7 @@ private:
   static void help(i64 number);
 
   void run() {
-    const bool watched_live = launch.instrumented && launch.checks_races();
+    const bool watched_live = launch.is_watched_live();
     if (watched_live)
       open_live_fibers();
     if (launch.cooperative)
@@ -86,34 +97,33 @@ private:
     if (watched_live)
       close_live_fibers();
 
-    std::vector<Footprint *> footprints;
+    std::vector<Worker *> workers;
     for (std::size_t i = 0; i < used_; ++i) {
-      merge_counts(*programs_[i]);
-      if (launch.tracks_races)
-        footprints.push_back(&programs_[i]->footprint);
+      merge_counts(*workers_[i]);
+      if (launch.keeps_footprints)
+        workers.push_back(workers_[i].get());
     }
-    if (launch.tracks_races)
-      find_races(launch, footprints);
+    if (launch.keeps_footprints)
+      AllChecks::on_footprints(launch, workers);
   }
 
-  Program &fresh_program() {
-    if (used_ == programs_.size())
-      programs_.push_back(std::make_unique<Program>());
-    Program &program = *programs_[used_++];
-    program.launch = &launch;
-    program.access = {};
-    program.is_helper = program.retiring = false;
-    program.heap_block = {};
-    program.sanitizer_fiber = nullptr;
-    return program;
+  Worker &fresh_worker() {
+    if (used_ == workers_.size())
+      workers_.push_back(std::make_unique<CheckedWorker>());
+    Worker &worker = *workers_[used_++];
+    worker.launch = &launch;
+    worker.access = {};
+    worker.is_helper = worker.retiring = false;
+    worker.sanitizer_fiber = nullptr;
+    return worker;
   }
 
   void run_independent() {
     for (i64 thread = 0; thread < launch.threads; ++thread)
-      fresh_program().is_helper = thread > 0;
+      fresh_worker().is_helper = thread > 0;
     if (launch.threads > 1)
       pool_.open(launch.threads - 1, help);
-    programs_[0]->run_turns();
+    workers_[0]->run_turns();
     while (launch.threads > 1 && !pool_.close(kPauseInterval))
       own_.yield();
   }
@@ -123,28 +133,28 @@ private:
     const std::size_t unstarted = std::max<i64>(launch.programs - launch.next_turn, 0);
     count = std::min({count, unstarted, kMostResidents - residents()});
     for (std::size_t i = 0; i < count; ++i) {
-      Program *program = spare_.empty() ? &fresh_program() : spare_.back();
+      Worker *worker = spare_.empty() ? &fresh_worker() : spare_.back();
       if (!spare_.empty())
         spare_.pop_back();
-      program->retiring = false;
-      program->fiber.start([](void *self) { static_cast<Program *>(self)->run_turns(); }, program);
-      ready_.push_back(program);
+      worker->retiring = false;
+      worker->fiber.start([](void *self) { static_cast<Worker *>(self)->run_turns(); }, worker);
+      ready_.push_back(worker);
     }
     return count;
   }
 
   // Runs a program to its next yield, and files it. False if it only waited.
-  bool step(Program *program) {
-    program->fiber.resume();
-    if (program->fiber.finished()) {
-      spare_.push_back(program);
+  bool step(Worker *worker) {
+    worker->fiber.resume();
+    if (worker->fiber.finished()) {
+      spare_.push_back(worker);
       return true;
     }
-    if (program->idle_iterations)
-      waiting_.push_back(program);
+    if (worker->idle_iterations)
+      waiting_.push_back(worker);
     else
-      ready_.push_back(program);
-    return !program->idle_iterations;
+      ready_.push_back(worker);
+    return !worker->idle_iterations;
   }
 
   // Lets each waiting program look again. The order flips every time, so that a chain of waits in
@@ -154,8 +164,8 @@ private:
     polled_.swap(waiting_);
     std::reverse(polled_.begin(), polled_.end());
     bool progress = false;
-    for (Program *program : polled_)
-      progress |= step(program);
+    for (Worker *worker : polled_)
+      progress |= step(worker);
     steps_since_poll_ = 0;
     return progress;
   }
@@ -167,17 +177,17 @@ private:
         pause_if_due();
       // Waiting programs get as many steps as the others do together, and no more.
       if (!ready_.empty() && steps_since_poll_ <= waiting_.size()) {
-        Program *program = ready_.front();
+        Worker *worker = ready_.front();
         ready_.pop_front();
-        step(program);
+        step(worker);
         ++steps_since_poll_;
         stalled_iterations_ = stalled_polls_ = 0;
       } else if (poll_waiting() || !ready_.empty() || admit(std::max(residents(), kUsualResidents))) {
         stalled_iterations_ = stalled_polls_ = 0;
       } else if (waiting_.empty()) {
         break;
-      } else if ((stalled_iterations_ += waiting_.size()) > kIdleIterationsBeforeDeadlock && ++stalled_polls_ > 3) {
-        report_deadlock();
+      } else if ((stalled_iterations_ += waiting_.size()) > kIdleIterationsBeforeStall && ++stalled_polls_ > 3) {
+        AllChecks::on_stall(launch, waiting_);
         break;
       }
     }
@@ -185,24 +195,13 @@ private:
     waiting_.clear();
   }
 
-  void report_deadlock() {
-    if (launch.has_stopped_program) // they wait for one that a failed assertion ended
-      return;
-    std::sort(waiting_.begin(), waiting_.end(), [](Program *a, Program *b) { return a->index < b->index; });
-    std::map<i64, std::vector<Program *>> by_site;
-    for (Program *program : waiting_)
-      by_site[program->wait.site].push_back(program);
-    for (auto &[site, programs] : by_site)
-      programs.front()->report_deadlock(programs);
-  }
-
   Fiber own_;
   i64 deadline_ = 0;
   Pool pool_;
-  std::vector<std::unique_ptr<Program>> programs_;
+  std::vector<std::unique_ptr<CheckedWorker>> workers_;
   std::size_t used_ = 0;
-  std::deque<Program *> ready_;
-  std::vector<Program *> waiting_, polled_, spare_;
+  std::deque<Worker *> ready_;
+  std::vector<Worker *> waiting_, polled_, spare_;
   std::size_t steps_since_poll_ = 0;
   i64 stalled_iterations_ = 0, stalled_polls_ = 0;
 };
@@ -215,7 +214,7 @@ std::string answer;
 
 void Scheduler::help(i64 number) {
   _mm_setcsr(kDefaultFloatControl);
-  scheduler->programs_[number + 1]->run_turns();
+  scheduler->workers_[number + 1]->run_turns();
 }
 
 __attribute__((constructor)) void forget_threads_after_fork() {
@@ -227,6 +226,7 @@ __attribute__((constructor)) void forget_threads_after_fork() {
 
 } // namespace
 
+const Launch &current_launch() { return scheduler->launch; }
 void pause_if_due() { scheduler->pause_if_due(); }
 
 bool has_too_many_residents() { return scheduler->residents() > kUsualResidents; }
@@ -234,10 +234,10 @@ bool has_too_many_residents() { return scheduler->residents() > kUsualResidents;
 TRITON_SAN_EXPORT void triton_san_configure(const Options *chosen) { options = *chosen; }
 
 // After Paused, call resume. After Faulty, read the faults and call release.
-TRITON_SAN_EXPORT Status triton_san_launch(const i64 *words) {
+TRITON_SAN_EXPORT Status triton_san_launch(const LaunchHeader *header) {
   if (!scheduler)
     scheduler = new Scheduler;
-  return status = scheduler->start(words, options);
+  return status = scheduler->start(*header, options);
 }
 
 TRITON_SAN_EXPORT Status triton_san_resume() { return status = scheduler->resume(); }
@@ -259,7 +259,5 @@ TRITON_SAN_EXPORT const char *triton_san_take_faults() {
   answer = scheduler->launch.faults.take();
   return answer.c_str();
 }
-
-TRITON_SAN_EXPORT void triton_san_replay_race(const Replay *replay) { replay_race(scheduler->launch, *replay); }
 
 } // namespace triton_san

@@ -7,12 +7,14 @@
 // and then, for signals, progress and the findings so far.
 #pragma once
 
-#include "abi.h"
+#include "core/launch.h"
 
 namespace triton_san {
 
-constexpr i64 kIdleIterationsBeforeDeadlock = 100'000;
+constexpr i64 kIdleIterationsBeforeStall = 100'000;
 
+// The launch that is running, or whose faults are being read.
+const Launch &current_launch();
 // Only for the thread that launched.
 void pause_if_due();
 // Whether a cooperative fiber that has finished a program should leave instead of taking another.

@@ -1,4 +1,5 @@
 // Loads and stores, as kernels call them.
+#include "core/events.h"
 #include "memory/atomics.h"
 #include "memory/copy.h"
 
@@ -7,35 +8,22 @@
 namespace triton_san {
 namespace {
 
-bool may_be_unwritten(const Program &program) {
-  return program.plan.origins || program.launch->tensor(program.plan.origin).unwritten_window;
-}
-
-// Unwritten elements read as zero, as fresh memory does on a GPU.
-void mark_unwritten(const Event &event, u8 *tile) {
-  const Program &program = event.program;
-  u8 *flags = program.access.unwritten;
-  const i64 size = event.site.size;
-  program.plan.for_each_lane([&](i64 lane, u64 address) {
-    const Tensor &tensor = program.launch->tensor(program.plan.origin_of(lane));
-    if (!tensor.unwritten_window || !tensor.is_unwritten(address, size))
-      return;
-    std::memset(tile + lane * size, 0, size);
-    if (flags)
-      flags[lane] = 1;
-  });
+void record_store(const Event &event, const u8 *values) {
+  Worker &worker = event.worker;
+  if (worker.launch->keeps_footprints && worker.footprint.add(event, values))
+    checks_of(worker).each([&](auto &check) { check.on_recorded_store(event, values); });
 }
 
 void fill_inactive_lanes(const Event &event, u8 *tile) {
-  const Access &access = event.program.access;
-  const Plan &plan = event.program.plan;
-  const i64 lanes = event.site.lanes(), size = event.site.size;
+  const Access &access = event.worker.access;
+  const Plan &plan = event.worker.plan;
+  const i64 lanes = event.site.lanes, size = event.site.size;
   if (plan.active_lanes == lanes)
     return;
   if (access.others) {
     std::memcpy(tile, access.others, lanes * size);
   } else {
-    i64 skipped = 0; // the usual mask keeps a prefix
+    i64 skipped = 0; // a mask such as `offsets < n` keeps a prefix, which the copy overwrites anyway
     if (plan.width == lanes)
       plan.for_each_piece([&](const Piece &piece) { skipped = piece.lane == 0 ? piece.columns : skipped; });
     fill_tile(tile + skipped * size, lanes - skipped, size, access.other);
@@ -45,86 +33,85 @@ void fill_inactive_lanes(const Event &event, u8 *tile) {
       std::memset(tile + lane * size, 0, size);
 }
 
-// Kernels that walk a sequence load one number at a time, and most of those need no plan.
+// Kernels that walk a sequence load one number at a time, as do those that read a length or a page
+// number. One element inside a dense view, with nothing attached, needs no plan, and no check could object to it.
 bool is_plain_scalar(const Event &event) {
-  const Access &access = event.program.access;
-  const Site &site = event.site;
-  const Tensor &tensor = event.program.launch->tensor(access.origin);
-  return site.lanes() == 1 && !site.atomic() && !site.waited && !site.accessor && access.rows.end > 0 &&
-         !access.traced_address && !access.address_taint.uniform && !access.unwritten && tensor.bounded &&
-         !tensor.tracked && !tensor.unwritten_window && tensor.view.dense() &&
+  const Access &access = event.worker.access;
+  const SiteTraits &site = event.site;
+  const Tensor &tensor = event.worker.launch->tensor(access.origin);
+  return site.lanes == 1 && !site.atomic && !site.waited && !site.accessor && access.rows.end > 0 &&
+         !access.traced_address && !access.address_taint.uniform && !access.flags && tensor.bounded &&
+         !tensor.tracked && !tensor.watched && tensor.view.dense() &&
          tensor.view.span().holds(access.base, site.size) && !(access.base & (site.size - 1));
 }
 
 } // namespace
 
 // Returns the loaded tile: `tile`, or the tensor's own memory if the launch cannot change that.
-TRITON_SAN_EXPORT const u8 *triton_san_load(Program *program, i64 site, u8 *tile) {
-  const Event event(program, site, __builtin_return_address(0));
+TRITON_SAN_EXPORT const u8 *triton_san_load(Worker *worker, i64 site, u8 *tile) {
+  const Event event(worker, site, __builtin_return_address(0));
   if (is_plain_scalar(event))
-    return memory_at(std::exchange(program->access, {}).base);
-  check_access(event);
-  const Plan &plan = program->plan;
-  if (program->access.unwritten)
-    std::memset(program->access.unwritten, 0, event.site.lanes());
-  const bool steady = !may_be_unwritten(*program) && !program->launch->tensor(plan.origin).may_change();
+    return memory_at(std::exchange(worker->access, {}).base);
+  admit(event);
+  const Plan &plan = worker->plan;
+  if (worker->access.flags)
+    std::memset(worker->access.flags, 0, event.site.lanes);
+  const Tensor &tensor = worker->launch->tensor(plan.origin);
+  const bool steady = !plan.origins && !tensor.watched && !tensor.may_change();
   const u8 *loaded = steady && !event.site.accessor ? plan.in_place(event.site) : nullptr;
   if (!loaded) {
     loaded = tile;
     fill_inactive_lanes(event, tile);
-    if (event.site.atomic()) {
+    if (event.site.atomic) {
       run_atomic(event, nullptr, nullptr, tile);
     } else {
       copy_to_tile(event, tile);
-      if (program->launch->tracks_races)
-        program->footprint.add(event, nullptr);
+      if (worker->launch->keeps_footprints)
+        worker->footprint.add(event, nullptr);
     }
-    if (may_be_unwritten(*program))
-      mark_unwritten(event, tile);
+    checks_of(*worker).each([&](auto &check) { check.on_loaded(event, tile); });
   }
-  program->access = {};
+  worker->access = {};
   if (event.site.observes)
-    program->give_way();
+    worker->give_way();
   return loaded;
 }
 
 // Returns where the kernel is to put the values: `tile`, or straight into the tensor.
-TRITON_SAN_EXPORT u8 *triton_san_begin_store(Program *program, i64 site, u8 *tile) {
-  const Event event(program, site, __builtin_return_address(0));
-  check_access(event);
-  program->access = {};
-  u8 *target = program->launch->tracks_races || event.site.accessor ? nullptr : program->plan.in_place(event.site);
+TRITON_SAN_EXPORT u8 *triton_san_begin_store(Worker *worker, i64 site, u8 *tile) {
+  const Event event(worker, site, __builtin_return_address(0));
+  admit(event);
+  worker->access = {};
+  u8 *target = worker->launch->keeps_footprints || event.site.accessor ? nullptr : worker->plan.in_place(event.site);
   return target ? target : tile;
 }
 
-TRITON_SAN_EXPORT void triton_san_end_store(Program *program, i64 site, const u8 *values) {
-  const Event event(program, site, __builtin_return_address(0));
-  if (values != program->plan.in_place(event.site))
+TRITON_SAN_EXPORT void triton_san_end_store(Worker *worker, i64 site, const u8 *values) {
+  const Event event(worker, site, __builtin_return_address(0));
+  if (values != worker->plan.in_place(event.site))
     copy_from_tile(event, values);
-  if (program->launch->tracks_races)
-    program->footprint.add(event, values);
+  record_store(event, values);
 }
 
 // Stores a tile that is already in memory.
-TRITON_SAN_EXPORT void triton_san_store(Program *program, i64 site, const u8 *values) {
-  const Event event(program, site, __builtin_return_address(0));
-  check_access(event);
-  program->access = {};
+TRITON_SAN_EXPORT void triton_san_store(Worker *worker, i64 site, const u8 *values) {
+  const Event event(worker, site, __builtin_return_address(0));
+  admit(event);
+  worker->access = {};
   copy_from_tile(event, values);
-  if (program->launch->tracks_races)
-    program->footprint.add(event, values);
+  record_store(event, values);
 }
 
 // `expected` is for compare-and-swap. `old` is null if the kernel has no use for it.
-TRITON_SAN_EXPORT void triton_san_atomic(Program *program, i64 site, const u8 *values, const u8 *expected, u8 *old) {
-  const Event event(program, site, __builtin_return_address(0));
-  check_access(event);
-  program->access = {};
-  if (old && program->plan.active_lanes != event.site.lanes())
-    fill_tile(old, event.site.lanes(), event.site.size, 0);
+TRITON_SAN_EXPORT void triton_san_atomic(Worker *worker, i64 site, const u8 *values, const u8 *expected, u8 *old) {
+  const Event event(worker, site, __builtin_return_address(0));
+  admit(event);
+  worker->access = {};
+  if (old && worker->plan.active_lanes != event.site.lanes)
+    fill_tile(old, event.site.lanes, event.site.size, 0);
   run_atomic(event, values, expected, old);
   if (event.site.observes || event.site.orders_lanes)
-    program->give_way();
+    worker->give_way();
 }
 
 } // namespace triton_san

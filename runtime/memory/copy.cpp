@@ -81,12 +81,12 @@ void prefetch_rows(const Plan &plan, i64 size) {
 }
 
 template <bool Stores> void copy_tile(const Event &event, u8 *tile) {
-  const Plan &plan = event.program.plan;
+  const Plan &plan = event.worker.plan;
   const i64 size = event.site.size, tile_stride = plan.width * size;
   if (event.site.accessor)
     return plan.for_each_lane(
         [&](i64 lane, u64 address) { call_accessor(event, address, tile + lane * size, Stores); });
-  if (plan.width < event.site.lanes())
+  if (plan.width < event.site.lanes)
     prefetch_rows(plan, size);
   plan.for_each_piece([&](const Piece &piece) {
     u8 *near = tile + piece.lane * size, *far = memory_at(piece.address);
@@ -127,7 +127,7 @@ void copy_to_tile(const Event &event, u8 *tile) { copy_tile<false>(event, tile);
 void copy_from_tile(const Event &event, const u8 *tile) { copy_tile<true>(event, const_cast<u8 *>(tile)); }
 
 void call_accessor(const Event &event, u64 address, void *value, bool writes) {
-  void *fiber = event.program.sanitizer_fiber;
+  void *fiber = event.worker.sanitizer_fiber;
   void *own = fiber ? __tsan_get_current_fiber() : nullptr;
   if (fiber)
     __tsan_switch_to_fiber(fiber, kSwitchWithoutOrdering);

@@ -1,13 +1,13 @@
 // Moves elements between tensors and tiles.
 #pragma once
 
-#include "memory/check.h"
+#include "memory/admit.h"
 
 namespace triton_san {
 
 void fill_tile(u8 *tile, i64 lanes, i64 size, u64 value);
 
-// Copies the lanes in program.plan.
+// Copies the lanes in worker.plan.
 void copy_to_tile(const Event &event, u8 *tile);
 void copy_from_tile(const Event &event, const u8 *tile);
 

@@ -13,14 +13,6 @@ namespace {
 
 constexpr u64 kEndOfUserMemory = 1ull << 47;
 
-// ASan can be asked only about addresses that have a shadow.
-bool has_asan_shadow(u64 address, i64 size) {
-  std::size_t scale, offset;
-  __asan_get_shadow_mapping(&scale, &offset);
-  return Block{0, offset}.holds(address, size) ||
-         Block{offset + (kEndOfUserMemory >> scale), kEndOfUserMemory}.holds(address, size);
-}
-
 // TSan keeps small allocations in one aligned terabyte.
 bool is_in_tsan_heap(u64 address) {
   static const u64 sample = reinterpret_cast<u64>(std::malloc(1));
@@ -46,6 +38,13 @@ bool Mappings::allow(u64 address, i64 size, bool writes) {
   return region != regions_.end() && region->block.holds(address, size) && (region->writable || !writes);
 }
 
+bool has_asan_shadow(u64 address, i64 size) {
+  std::size_t scale, offset;
+  __asan_get_shadow_mapping(&scale, &offset);
+  return Block{0, offset}.holds(address, size) ||
+         Block{offset + (kEndOfUserMemory >> scale), kEndOfUserMemory}.holds(address, size);
+}
+
 Block allocation_at(u64 address) {
   if (!__sanitizer_get_allocated_begin || address >= kEndOfUserMemory)
     return {};
@@ -61,14 +60,6 @@ bool is_addressable(Mappings &mappings, u64 address, i64 size, bool writes) {
   if (__asan_region_is_poisoned)
     return has_asan_shadow(address, size) && !__asan_region_is_poisoned(memory_at(address), size);
   return !(__tsan_acquire && is_in_tsan_heap(address));
-}
-
-// Has ASan report an access by the instruction at `pc`, if it sees a fault there.
-TRITON_SAN_EXPORT void triton_san_ask_asan(void *pc, u64 address, i64 size, i64 writes) {
-  if (!__asan_report_error || !has_asan_shadow(address, size))
-    return;
-  if (void *poisoned = __asan_region_is_poisoned(memory_at(address), size))
-    __asan_report_error(pc, nullptr, __builtin_frame_address(0), poisoned, writes, size, 0);
 }
 
 } // namespace triton_san

@@ -20,6 +20,8 @@ private:
   std::vector<Region> regions_;
 };
 
+// ASan can be asked only about addresses that have a shadow.
+bool has_asan_shadow(u64 address, i64 size);
 // The live allocation that holds `address`, or an empty block.
 Block allocation_at(u64 address);
 

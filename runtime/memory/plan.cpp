@@ -1,3 +1,10 @@
+// Invariant: the active lanes are exactly the runs of rows crossed with the runs of columns, and a lane's address is
+// the base plus its row's offset plus its column's. So the lowest and highest address, and the alignment of all,
+// follow from the two axes alone. An access that can't be told by axes is planned as one row of all its lanes.
+//
+// Example: a 4 x 8 tile of floats, with rows 400 bytes apart, the mask `row < 3`, and columns `(5 + i) % 10`.
+// The rows are one run: 3 positions, stride 400. The columns' offsets are 20 24 28 32 36 0 4 8, which is two runs
+// of stride 4. That gives two pieces, 3 x 5 and 3 x 3, and the reach from base + 0 to base + 800 + 36 + 4.
 #include "memory/plan.h"
 
 #include "memory/trace.h"
@@ -39,7 +46,8 @@ TRITON_SAN_VECTORIZED Extremes find_extremes(const i64 *offsets, i64 count) {
 
 i64 step_after(const i64 *offsets, i64 position) { return u64(offsets[position + 1]) - u64(offsets[position]); }
 
-// Guesses from a sample whether runs would be too short to be worth finding.
+// Guesses from a sample whether runs would be too short to be worth finding, as in any gather or scatter by loaded
+// indices. A wrong guess costs only time.
 bool looks_scattered(const Axis &axis, i64 extent) {
   const i64 first = std::clamp<i64>(axis.first, 0, extent), end = std::min({axis.end, extent, first + 10});
   if (!axis.offsets || end - first < 4)
@@ -123,12 +131,12 @@ void Plan::build_axes(u64 base, const Axis &rows, i64 height, const Axis &column
   active_lanes = rows_.positions * columns_.positions;
 }
 
-void Plan::build(const Site &site, const Access &access) {
+void Plan::build(const SiteTraits &site, const Access &access) {
   size_ = site.size;
   dropped_lanes = false;
   origin = access.origin;
   origins = access.origins;
-  if (origins && std::equal(origins + 1, origins + site.lanes(), origins)) {
+  if (origins && std::equal(origins + 1, origins + site.lanes, origins)) {
     origin = origins[0];
     origins = nullptr;
   }
@@ -140,15 +148,15 @@ void Plan::build(const Site &site, const Access &access) {
   }
 }
 
-void Plan::build_from_lanes(const Site &site) {
+void Plan::build_from_lanes(const SiteTraits &site) {
   Axis lanes;
   lanes.offsets = addresses.data();
   lanes.mask = active.data();
-  build_axes(0, {}, 1, lanes, site.lanes());
+  build_axes(0, {}, 1, lanes, site.lanes);
 }
 
-void Plan::spread_over_lanes(const Site &site, const Access &access) {
-  const i64 lanes = site.lanes(), columns = site.columns;
+void Plan::spread_over_lanes(const SiteTraits &site, const Access &access) {
+  const i64 lanes = site.lanes, columns = site.columns;
   addresses.resize(lanes);
   active.resize(lanes);
   i64 *address = addresses.data();
@@ -190,8 +198,8 @@ bool Plan::find_reach(Block &reach) const {
   return reach.begin < reach.end;
 }
 
-u8 *Plan::in_place(const Site &site) const {
-  if (active_lanes != site.lanes() || scattered_ || rows_.runs.size() != 1 || columns_.runs.size() != 1)
+u8 *Plan::in_place(const SiteTraits &site) const {
+  if (active_lanes != site.lanes || scattered_ || rows_.runs.size() != 1 || columns_.runs.size() != 1)
     return nullptr;
   const Run &row = rows_.runs[0], &column = columns_.runs[0];
   const bool packed = (column.count == 1 || column.stride == size_) && (row.count == 1 || row.stride == width * size_);

@@ -30,11 +30,11 @@ struct Segment {
 
 class Plan {
 public:
-  void build(const Site &site, const Access &access);
+  void build(const SiteTraits &site, const Access &access);
   // Builds from an address and a flag for each lane, which the caller has left in `addresses` and `active`.
-  void build_from_lanes(const Site &site);
+  void build_from_lanes(const SiteTraits &site);
   // Fills `addresses` and `active`.
-  void spread_over_lanes(const Site &site, const Access &access);
+  void spread_over_lanes(const SiteTraits &site, const Access &access);
 
   bool empty() const { return !active_lanes; }
   // The smallest block that holds every active lane. False if their offsets are too wild to add up.
@@ -91,7 +91,7 @@ public:
   }
 
   // Where the tile lies, if every lane is active and memory holds them just as a tile does. Or null.
-  u8 *in_place(const Site &site) const;
+  u8 *in_place(const SiteTraits &site) const;
 
   i64 origin_of(i64 lane) const { return origins ? origins[lane] : origin; }
 

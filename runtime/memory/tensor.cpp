@@ -95,66 +95,25 @@ bool View::surely_holds(Rectangle rectangle) const {
   return offset + rectangle.size <= run_;
 }
 
-const i64 *Tensor::read(const i64 *words, bool checks_view) {
-  const u64 begin = words[0];
-  const i64 bytes = words[1], element_size = words[5], rank = words[6];
-  storage = {begin, begin + bytes};
+const i64 *Tensor::read(const i64 *words) {
+  const TensorHeader &header = *reinterpret_cast<const TensorHeader *>(words);
+  const i64 *shape = reinterpret_cast<const i64 *>(&header + 1), bytes = header.storage_bytes;
+  storage = {header.storage, header.storage + bytes};
   // A tensor can outlive memory that it borrowed.
-  bounded = bytes == 0 || (bytes > 0 && !(__asan_region_is_poisoned && __asan_region_is_poisoned(memory_at(begin), 1)));
-  unwritten_pattern = words[2];
-  unwritten_window = words[3];
-  const i64 whole[] = {bytes, 1};
-  if (checks_view)
-    view.assign(words[4], element_size, rank, words + 7);
-  if (!checks_view || !storage.holds(view.span().begin, view.span().end - view.span().begin))
-    view.assign(begin, 1, 1, whole);
-  return words + 7 + 2 * rank;
+  bounded = bytes == 0 ||
+            (bytes > 0 && !(__asan_region_is_poisoned && __asan_region_is_poisoned(memory_at(storage.begin), 1)));
+  fill_pattern = header.fill_pattern;
+  fill_window = header.fill_window;
+  tracked = watched = false;
+  view.assign(header.data, header.element_size, header.rank, shape);
+  if (!storage.holds(view.span().begin, view.span().end - view.span().begin))
+    widen_view();
+  return shape + 2 * header.rank;
 }
 
-bool Tensor::is_unwritten(u64 address, i64 size) const {
-  i64 window = std::max(size, unwritten_window);
-  address &= -window;
-  // The last window may be cut short; slide it back, if the storage is long enough to be sure.
-  if (!storage.holds(address, window)) {
-    window = std::min<i64>(window, storage.end - storage.begin);
-    address = storage.end - window;
-    if (window < 4)
-      return false;
-  }
-  const int turn = 8 * (address % 8);
-  const u64 expected = turn ? unwritten_pattern >> turn | unwritten_pattern << (64 - turn) : unwritten_pattern;
-  if (window == 4)
-    return read_as<u32>(memory_at(address)) == static_cast<u32>(expected);
-  if (window == 8)
-    return read_as<u64>(memory_at(address)) == expected;
-  return std::memcmp(memory_at(address), &expected, window) == 0;
-}
-
-// The offset of the first window at or after `from` that holds the pattern, or -1.
-TRITON_SAN_EXPORT i64 triton_san_find_unwritten(u64 begin, i64 bytes, i64 from, u64 pattern, i64 window) {
-  Tensor tensor;
-  tensor.storage = {begin, begin + bytes};
-  tensor.unwritten_pattern = pattern;
-  tensor.unwritten_window = window;
-  constexpr i64 kStep = 256;
-  for (i64 start = from & -kStep; start < bytes; start += kStep) {
-    u32 suspect = start + kStep > bytes;
-    if (!suspect)
-      for (i64 i = 0; i < kStep; i += 4) {
-        const u32 word = read_as<u32>(memory_at(begin + start + i));
-        suspect |= (word == static_cast<u32>(pattern)) | (word == pattern >> 32);
-      }
-    for (i64 offset = start; suspect && offset < std::min(start + kStep, bytes); offset += window)
-      if (tensor.is_unwritten(begin + offset, 1))
-        return offset;
-  }
-  return -1;
-}
-
-TRITON_SAN_EXPORT void triton_san_fill_unwritten(u8 *begin, i64 bytes, u64 pattern) {
-  for (i64 offset = 0; offset + 8 <= bytes; offset += 8)
-    write_as(begin + offset, pattern);
-  std::memcpy(begin + (bytes & -8), &pattern, bytes % 8);
+void Tensor::widen_view() {
+  const i64 whole[] = {i64(storage.end - storage.begin), 1};
+  view.assign(storage.begin, 1, 1, whole);
 }
 
 } // namespace triton_san

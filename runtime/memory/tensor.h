@@ -49,23 +49,22 @@ private:
 
 struct Tensor {
   // Returns the words after this tensor's.
-  const i64 *read(const i64 *words, bool checks_view);
+  const i64 *read(const i64 *words);
+  // Makes the whole storage the view.
+  void widen_view();
 
   bool may_overlap(const Tensor &other) const {
     return !bounded || !other.bounded || (storage.begin < other.storage.end && other.storage.begin < storage.end);
   }
   bool may_change() const { return uses & (Writes | WritesAtomically | Counts32 | Counts64); }
-  bool may_race() const { return (uses & Writes) || (may_change() && (uses & Reads)); }
-  // Whether the element at `address` still holds what torch.empty was filled with.
-  bool is_unwritten(u64 address, i64 size) const;
-
   bool bounded = false; // false if only the heap can judge its accesses
   Block storage;
-  View view; // the whole storage if views are not checked
-  u64 unwritten_pattern = 0;
-  i64 unwritten_window = 0; // how many aligned bytes must match the pattern
+  View view;
+  u64 fill_pattern = 0; // see TensorHeader
+  i64 fill_window = 0;
   i64 uses = 0;
   bool tracked = false; // its accesses go into the footprint
+  bool watched = false; // a check must see what is loaded from it, and what atomics find there
 };
 
 } // namespace triton_san

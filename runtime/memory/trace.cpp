@@ -1,6 +1,6 @@
 #include "memory/trace.h"
 
-#include "core/program.h"
+#include "core/worker.h"
 
 #include <algorithm>
 
@@ -128,13 +128,13 @@ const Trace &Tracer::trace(const i64 *table, i64 expression, const i64 *leaves) 
   return slots[turn];
 }
 
-TRITON_SAN_EXPORT const Trace *triton_san_trace(Program *program, i64 expression, const i64 *leaves) {
-  return &program->tracer.trace(program->launch->kernel->traces, expression, leaves);
+TRITON_SAN_EXPORT const Trace *triton_san_trace(Worker *worker, i64 expression, const i64 *leaves) {
+  return &worker->tracer.trace(worker->launch->kernel->traces, expression, leaves);
 }
 
 // Like triton_san_trace, but null if no lane wrapped.
-TRITON_SAN_EXPORT const Trace *triton_san_trace_wraps(Program *program, i64 expression, const i64 *leaves) {
-  const Trace *trace = triton_san_trace(program, expression, leaves);
+TRITON_SAN_EXPORT const Trace *triton_san_trace_wraps(Worker *worker, i64 expression, const i64 *leaves) {
+  const Trace *trace = triton_san_trace(worker, expression, leaves);
   return std::any_of(trace->lanes.begin(), trace->lanes.end(), [](const Lane &lane) { return lane.wrapped(); })
              ? trace
              : nullptr;

@@ -12,36 +12,6 @@
 
 namespace triton_san {
 
-// The table that python/triton_san/lowering/tracing.py writes. An expression is a count of steps and
-// then the steps, each after its operands.
-enum class Opcode : i64 {
-  Scalar,   // leaf `a`; if `b` >= 0, leaf `b` is its Trace or null
-  Tile,     // likewise, with `detail` bytes an element
-  Constant, // `detail`
-  Range,    // `detail` plus the lane
-  View,     // of step `a`; the table at `detail` says which bit of a lane gives each bit of the source's
-  Add,      // `detail` is the site to blame for a wrap, or -1 if wrapping is the point
-  Subtract,
-  Multiply,
-  Advance, // a pointer, by elements of `detail` bytes
-  Divide,
-  Minimum,
-  Maximum,
-  Select,
-  SignExtend,
-  And,
-  Less,
-  LessOrEqual,
-};
-
-struct Step {
-  Opcode opcode;
-  i64 bits;
-  i64 lanes;
-  i64 a, b, c;
-  i64 detail;
-};
-
 struct Trace {
   struct Lane {
     i64 real;  // what the kernel computes

@@ -16,6 +16,7 @@ def test_healthy_installation():
     done = run_doctor()
     assert done.returncode == 0, done.stdout + done.stderr
     assert f"triton        {metadata.version('triton')} in " in done.stdout
+    assert "patches       ok" in done.stdout
     assert "asan          ok" in done.stdout
     assert "tsan          ok" in done.stdout
 

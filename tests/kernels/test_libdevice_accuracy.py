@@ -9,7 +9,7 @@ import torch
 from lanewise import cuda, errors_in_ulps, evaluate, functions_of, hip, overloads_of
 
 from triton_san.abi import Level
-from triton_san.backend import runtime
+from triton_san.process import runtime
 
 pytestmark = pytest.mark.only("asan")
 

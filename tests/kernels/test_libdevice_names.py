@@ -17,18 +17,19 @@ from triton.language.extra.hip.libdevice import tanh as hip_tanh
 from triton.language.extra.libdevice import tanh
 from triton.language.extra.libdevice import tanh as renamed
 
-from triton_san.backend import pipeline
-from triton_san.lowering import module
+from triton_san import settings
+from triton_san.compile import pipeline
+from triton_san.compile.options import CompileOptions
+from triton_san.frontends.triton import generator
+from triton_san.ir.core import Block, Builder, Kernel, UnsupportedError
+from triton_san.ir.types import Type
 from triton_san.report.recorder import recorder
-from triton_san.ttir import frontend
-from triton_san.ttir.ir import Block, Builder, Kernel, UnsupportedError
-from triton_san.ttir.types import Type
 
 pytestmark = pytest.mark.only("asan")
 
 
 def test_every_portable_name_has_a_body():
-    bodies = functions_of(frontend.module_map()[libdevice.__name__])
+    bodies = functions_of(generator.module_map()[libdevice.__name__])
     assert len(bodies) > 190
     assert [name for name in functions_of(libdevice) if not core.is_builtin(bodies.get(name))] == []
 
@@ -43,10 +44,12 @@ def test_every_overload_links(library):
     for function in functions_of(library).values():
         for operands, (symbol, result) in overloads_of(function).items():
             values = [builder.constant(type_of(dtype), 0) for dtype in operands]
-            builder.value("tt.extern_elementwise", values, type_of(result), symbol=symbol)
-    builder.op("tt.return")
+            builder.value("tile.extern_elementwise", values, type_of(result), symbol=symbol)
+    builder.op("tile.return")
     # Lowering raises for a function that the runtime lacks.
-    _, description = module.lower(Kernel("all", (), [block], []), pipeline._target("all", debug=False))
+    _, description = pipeline.to_llvm(
+        Kernel("all", (), [block], []), CompileOptions.of(settings.current()).target("all")
+    )
     assert len(description.imports) > 60
 
 

@@ -12,8 +12,8 @@ from oracle import DEVICE, assert_same, check, make_kernel, needs, type_name
 from triton.experimental import gluon
 from triton.language.extra import cuda
 
+from triton_san.ir.core import UnsupportedError
 from triton_san.report.recorder import recorder
-from triton_san.ttir.ir import UnsupportedError
 
 pytestmark = pytest.mark.only("asan")
 

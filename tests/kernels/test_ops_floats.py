@@ -21,7 +21,7 @@ from oracle import (
 )
 
 from triton_san.abi import Level
-from triton_san.backend import runtime
+from triton_san.process import runtime
 
 pytestmark = pytest.mark.only("asan")
 

@@ -10,8 +10,8 @@ import triton.language as tl
 from lanewise import evaluate
 from triton.language.extra import cuda
 
+from triton_san.ir.core import UnsupportedError
 from triton_san.report.recorder import recorder
-from triton_san.ttir.ir import UnsupportedError
 
 pytestmark = pytest.mark.only("asan")
 

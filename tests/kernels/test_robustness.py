@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 import triton_san
-from triton_san.backend import store
+from triton_san.compile import store
 from triton_san.report.recorder import recorder
 
 KIND = {"asan": "out-of-bounds", "tsan": "data-race"}[triton_san.active_tool() or "asan"]

@@ -3,7 +3,7 @@
 import os
 import pty
 
-from triton_san.backend import progress
+from triton_san.process import progress
 
 
 def test_long_compile_shows_on_a_terminal_and_is_wiped(monkeypatch):

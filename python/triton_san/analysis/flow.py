@@ -4,10 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 
-from triton_san.ttir.ir import Builder, Op, Region, Value, walk
-from triton_san.ttir.types import Type
-
-CONTROL = ("scf.for", "scf.while", "scf.if", "san.call")
+from triton_san.ir.core import Builder, Op, Region, Value, walk
+from triton_san.ir.traits import CONTROL
+from triton_san.ir.types import Type
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,11 @@ After `pointers += BLOCK * stride`, a tile of pointers is its first value plus a
 so, it keeps its shape of rows and columns in every iteration, and one range test still clears it.
 """
 
-from triton_san.ttir.ir import Block, Builder, Kernel, Op, Region, Value, constant_of, substitute, under_views
-from triton_san.ttir.types import I64
-from triton_san.ttir.views import ALWAYS_ZERO, bit_count
+from triton_san.ir.core import Block, Builder, Kernel, Op, Region, Value, constant_of, substitute, under_views
+from triton_san.ir.types import I64
+from triton_san.ir.views import ALWAYS_ZERO, bit_count
 
-_ADDS = ("tt.addptr", "arith.addi")
+_ADDS = ("tile.addptr", "arith.addi")
 
 
 def _is_uniform(value: Value) -> bool:

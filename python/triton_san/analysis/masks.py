@@ -1,7 +1,7 @@
 """Splits a mask into the conditions that must all hold."""
 
-from triton_san.ttir.ir import Value, constant_of
-from triton_san.ttir.views import View, compose
+from triton_san.ir.core import Value, constant_of
+from triton_san.ir.views import View, compose
 
 Condition = tuple[Value, View]
 

@@ -9,11 +9,12 @@ from collections import defaultdict
 
 from triton_san.abi import UNKNOWN_ORIGIN
 from triton_san.analysis.flow import Companions, Graph
-from triton_san.ttir.ir import Builder, Kernel, Op, Value
-from triton_san.ttir.types import Type
+from triton_san.ir.core import Builder, Kernel, Op, Value
+from triton_san.ir.traits import Trait, names_of
+from triton_san.ir.types import Type
 
-_KEEPS_ORIGIN = ("tt.addptr", "tt.bitcast")
-_MOVES_LANES = ("arith.select", "san.view", "tt.gather")
+_KEEPS_ORIGIN = names_of(Trait.KEEPS_ORIGIN)
+_MOVES_LANES = names_of(Trait.MOVES_LANES)
 
 
 def _pointer_operands(op: Op) -> list[Value]:

@@ -1,4 +1,4 @@
-"""Follows values that must not matter: quotients of a division by zero, and what nothing wrote.
+"""Follows values that must not matter, such as the quotient of a division by zero. Checks say which those are.
 
 Each source gets a bit, and each value on a path from a source to an address or a stored value gets a
 companion that holds, for each lane, the bits of the sources that reach it. A path that the masks
@@ -10,30 +10,40 @@ a multiplication by a clean zero, or the addition of a minus infinity that a sel
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
-from triton_san.abi import Operation
-from triton_san.analysis.flow import CONTROL, Companions, Graph, accesses, closure
+from triton_san.analysis.flow import Companions, Graph, accesses
 from triton_san.analysis.masks import Condition, conditions
-from triton_san.ttir.ir import Builder, Kernel, Op, Region, Stack, Value, constant_of, under_views
-from triton_san.ttir.types import Type
-from triton_san.ttir.views import View, compose, identity
+from triton_san.ir.core import Builder, Kernel, Op, Region, Stack, Value, constant_of, under_views
+from triton_san.ir.traits import CONTROL, Role, names_of
+from triton_san.ir.types import Type
+from triton_san.ir.views import View, compose, identity
+from triton_san.target import Target
 
-DIVISION, MASKED, UNWRITTEN = "division", "masked", "unwritten"
-
-_DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
-_MIXES_LANES = ("tt.reduce", "tt.scan", "tt.dot", "tt.gather", "tt.histogram")
-_SUMS = ("tt.addptr", "arith.addi", "arith.subi", "arith.extsi", "san.view")
+_MIXES_LANES = names_of(Role.MIXING)
 _SINKS = {"pointer": "address_taint", "value": "value_taint"}
 _BITS = 64
 _PATHS_TRIED = 8  # to one value, before the masks that are known to hold are forgotten
 
 
 @dataclass(frozen=True)
+class TaintRule:
+    """A way in which an operation can give lanes that must reach no address and no stored value."""
+
+    name: str
+    applies: Callable[[Op, Target], object]
+    is_fine: Callable[[Builder, Op], Value]  # builds a flag for each lane, just after the operation
+    decided_by: Callable[[Op], Value] = lambda op: op.result  # if its lanes are all alike, so are the flags
+    masked_lanes_only: bool = False  # it taints just what its load's mask turns off, which a later mask may cut
+    drops: bool = False  # a lane whose address it reaches doesn't run
+    on_reach: Callable[[Kernel, set[Value]], None] = lambda kernel, values: None  # learns all that it may flow into
+
+
+@dataclass(frozen=True)
 class Source:
-    cause: str
+    rule: TaintRule
     stack: Stack
     origins: frozenset[int]
     bit: int
@@ -42,22 +52,17 @@ class Source:
 def _operands(op: Op) -> list[Value]:
     if op.name == "san.access":
         return [op.named["other"]] if "other" in op.named else []
-    return op.operands[2:3] if op.name == "tt.dot_scaled" else op.operands
+    return op.operands[2:3] if op.name == "tile.dot_scaled" else op.operands
 
 
-def _candidates(region: Region, unwritten: frozenset[int]) -> Iterator[tuple[Op, str]]:
+def _outside_combiners(region: Region) -> Iterator[Op]:
     for block in region:
         for op in block.ops:
             if op.name in CONTROL:
                 for inner in op.regions:
-                    yield from _candidates(inner, unwritten)
-            elif op.name in _DIVISIONS and not constant_of(op.operands[1]):
-                yield op, DIVISION
-            elif op.name == "san.access" and op.attributes["operation"] in (Operation.LOAD, Operation.ATOMIC_LOAD):
-                if "other" not in op.named and conditions(op.named.get("mask"), identity(op.result.type.lanes)):
-                    yield op, MASKED
-                if op.attributes["origins"] & unwritten:
-                    yield op, UNWRITTEN
+                    yield from _outside_combiners(inner)
+            else:
+                yield op
 
 
 def _trace_back(kernel: Kernel, graph: Graph, tainted: set[Value]) -> tuple[set[Value], set[Value]]:
@@ -102,11 +107,12 @@ def _trace_back(kernel: Kernel, graph: Graph, tainted: set[Value]) -> tuple[set[
 
 
 class _Taints(Companions):
-    def __init__(self, wanted: set[Value], varying: set[Value], bits: dict[tuple[Op, str], int]) -> None:
+    def __init__(self, wanted: set[Value], varying: set[Value], bits: dict[Op, dict[TaintRule, int]]) -> None:
         super().__init__(wanted)
         self.varying = varying  # their lanes may differ in taint
         self.bits = bits
-        self.element = next(f"i{width}" for width in (8, 16, 32, 64) if max(bits.values()) < width)
+        highest = max(bit for own in bits.values() for bit in own.values())
+        self.element = next(f"i{width}" for width in (8, 16, 32, 64) if highest < width)
 
     def type_for(self, value: Value) -> Type:
         return value.type.of(self.element)
@@ -133,16 +139,8 @@ class _Taints(Companions):
         return builder.select(condition, builder.constant(taint.type, 0), taint)
 
     def _own(self, builder: Builder, op: Op) -> Iterator[Value]:
-        for cause in (DIVISION, MASKED, UNWRITTEN):
-            if (op, cause) not in self.bits:
-                continue
-            if cause == DIVISION:
-                is_fine = builder.compare("ne", op.operands[1], 0)
-            elif cause == MASKED:
-                is_fine = op.named["mask"]
-            else:
-                is_fine = builder.compare("eq", op.add_result(op.result.type.of("i1")), 0)
-            yield self._unless(builder, is_fine, builder.constant(self.type_for(op.result), 1 << self.bits[op, cause]))
+        for rule, bit in self.bits.get(op, {}).items():
+            yield self._unless(builder, rule.is_fine(builder, op), builder.constant(self.type_for(op.result), 1 << bit))
 
     def _inherited(self, builder: Builder, op: Op) -> list[Value | None]:
         type = self.type_for(op.result)
@@ -154,22 +152,22 @@ class _Taints(Companions):
             if yes not in self.found and no not in self.found:
                 return [*known]
             return [self.found.get(condition), builder.select(condition, self.get(builder, yes), self.get(builder, no))]
-        if op.name == "tt.gather":
+        if op.name == "tile.gather":
             source, indices = op.operands
             return [
                 builder.value(op.name, [self.get(builder, source), indices], type, **op.attributes),
                 self.found.get(indices),
             ]
-        if op.name == "tt.dot":
+        if op.name == "tile.dot":
             return [self._through_product(builder, op), self.found.get(op.operands[2])]
 
         taint = self._union(builder, known)
         assert taint
         if op.name == "san.view":
             return [builder.value(op.name, [taint], type, **op.attributes)]
-        if op.name in ("tt.reduce", "tt.scan"):
+        if op.name in ("tile.reduce", "tile.scan"):
             return [builder.fold(op.name, "arith.ori", taint, type, **op.attributes)]
-        if op.name == "tt.histogram":
+        if op.name == "tile.histogram":
             counted = (
                 builder.select(op.operands[1], taint, builder.constant(taint.type, 0)) if op.operands[1:] else taint
             )
@@ -210,46 +208,29 @@ class _Taints(Companions):
         )
 
 
-def _varies(op: Op, cause: str) -> bool:
-    return bool((under_views(op.operands[1]) if cause == DIVISION else op.result).type.shape)
-
-
-def _mark_shifted_accesses(kernel: Kernel, divided: set[Value]) -> None:
-    """Gives the attribute `only_shifted` where a quotient moves all lanes alike, and leaves the mask alone."""
-
-    def is_varying(value: Value) -> bool:
-        return value in divided and bool(under_views(value).type.shape)
-
-    def summands(value: Value) -> list[Value]:
-        op = value.made_by(*_SUMS)
-        return list(filter(is_varying, op.operands)) if op else []
-
-    for access in accesses(kernel.body):
-        pointer = access.named["pointer"]
-        if is_varying(pointer) and access.named.get("mask") not in divided:
-            access.attributes["only_shifted"] = all(part.made_by(*_SUMS) for part in closure([pointer], summands))
-
-
-def track_taints(kernel: Kernel, unwritten: frozenset[int]) -> list[Source]:
+def track_taints(kernel: Kernel, target: Target, rules: Sequence[TaintRule]) -> list[Source]:
     """Gives accesses the operands `address_taint` and `value_taint` where they need them."""
-    candidates = list(_candidates(kernel.body, unwritten))
+    candidates = [(op, rule) for op in _outside_combiners(kernel.body) for rule in rules if rule.applies(op, target)]
     if not candidates:
         return []
     graph = Graph(kernel.body, _operands)
     reaching, leaking = _trace_back(kernel, graph, graph.downstream(op.result for op, _ in candidates))
-    live = [(op, cause) for op, cause in candidates if op.result in (leaking if cause == MASKED else reaching)]
+    live = [(op, rule) for op, rule in candidates if op.result in (leaking if rule.masked_lanes_only else reaching)]
     if not live:
         return []
 
-    # Unrolled copies of a line share a bit. Past 64 lines, the later loads go unwatched.
-    sources: dict[tuple[str, Stack, frozenset[int]], Source] = {}
-    bits = {}
-    for op, cause in sorted(live, key=lambda candidate: candidate[1] != DIVISION):
-        key = cause, op.stack, op.attributes.get("origins", frozenset())
+    # Unrolled copies of a line share a bit. Past 64 lines the rest go unwatched, so those that drop lanes come first.
+    sources: dict[tuple[TaintRule, Stack, frozenset[int]], Source] = {}
+    bits: dict[Op, dict[TaintRule, int]] = {}
+    for op, rule in sorted(live, key=lambda candidate: not candidate[1].drops):
+        key = rule, op.stack, op.attributes.get("origins", frozenset())
         if key in sources or len(sources) < _BITS:
-            bits[op, cause] = sources.setdefault(key, Source(*key, len(sources))).bit
-    wanted = graph.downstream(op.result for op, _ in bits) & reaching
-    varying = graph.downstream(op.result for op, cause in bits if _varies(op, cause))
-    _mark_shifted_accesses(kernel, graph.downstream(op.result for op, cause in bits if cause == DIVISION))
+            bits.setdefault(op, {})[rule] = sources.setdefault(key, Source(*key, len(sources))).bit
+    wanted = graph.downstream(op.result for op in bits) & reaching
+    varying = graph.downstream(
+        op.result for op, own in bits.items() if any(under_views(rule.decided_by(op)).type.shape for rule in own)
+    )
+    for rule in rules:
+        rule.on_reach(kernel, graph.downstream(op.result for op, own in bits.items() if rule in own))
     _Taints(wanted, varying, bits).add_to(kernel.body)
     return list(sources.values())

@@ -7,9 +7,10 @@ Such a loop gets the attribute `progress`, a set of those values, and its reads 
 
 from triton_san.abi import UNKNOWN_ORIGIN
 from triton_san.analysis.flow import closure, find_senders
-from triton_san.ttir.ir import Kernel, Op, Region, Value, walk
+from triton_san.ir.core import Kernel, Op, Region, Value, walk
+from triton_san.ir.traits import Trait, names_of
 
-_CHANGING = ("san.access", "san.clock", "tt.elementwise_inline_asm")
+_CHANGING = names_of(Trait.VARIES)
 
 
 class _Loop:

@@ -2,20 +2,20 @@
 
 A signed `+`, `-` or `*` of fewer than 64 bits may wrap, and the difference lives on through further
 arithmetic, widening, selects and control flow. Every other operation starts afresh. The lowering proves
-at each access that nothing wrapped (see lowering/tracing.py). To reach back across control flow, such
+at each access that nothing wrapped (see lowering/memory/tracing.py). To reach back across control flow, such
 a value gets a companion: null if it is right, or else the runtime's trace of it.
 """
 
 from dataclasses import dataclass
 
 from triton_san.analysis.flow import Companions, Graph, accesses
-from triton_san.ttir.ir import Builder, Kernel, Op, Value, substitute, walk
-from triton_san.ttir.normalize import UNSIGNED_ATTRIBUTE
-from triton_san.ttir.types import I64, Type
+from triton_san.ir.core import UNSIGNED_ATTRIBUTE, Builder, Kernel, Op, Value, substitute, walk
+from triton_san.ir.traits import Trait, names_of
+from triton_san.ir.types import I64, Type
 
-WRAPPING = ("arith.addi", "arith.subi", "arith.muli")
-SAME_NUMBER = ("arith.extsi", "tt.bitcast", "tt.int_to_ptr", "tt.ptr_to_int")
-_PASSING = (*WRAPPING, "tt.addptr", "arith.divsi", "arith.minsi", "arith.maxsi", "san.view")
+WRAPPING = names_of(Trait.WRAPS)
+SAME_NUMBER = names_of(Trait.SAME_NUMBER)
+_PASSING = names_of(Trait.PASSES_WRAP)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 from triton_san.cli import debugger, workspace
 from triton_san.cli.environment import child_environment, runtime_log
 from triton_san.report import journal
-from triton_san.report.finding import Finding, Report, merge_findings
+from triton_san.report.finding import Finding, Report
 from triton_san.report.suppressions import is_suppressed
 from triton_san.settings import Settings
 
@@ -23,8 +22,6 @@ _HALT_POLL_SECONDS = 0.1
 _HALT_GRACE_SECONDS = 2
 _INTERRUPT_GRACE_SECONDS = 1
 _STRAGGLER_GRACE_SECONDS = 2
-_TALLY = re.compile(r"ThreadSanitizer: reported \d+ warnings\n")
-_SUMMARY = re.compile(r"^SUMMARY: (.*)\n?", re.MULTILINE)
 
 
 def _wait(child: subprocess.Popen[bytes], halt_file: Path | None) -> int:
@@ -61,16 +58,13 @@ def _owns_terminal() -> bool:
         return False
 
 
-def _runtime_findings(directory: Path) -> list[Finding]:
-    """What the sanitizer runtime printed that no kernel's finding accounts for."""
-    findings = []
-    for path in sorted(directory.glob("runtime.*")):
-        *parts, rest = _SUMMARY.split(path.read_bytes().replace(b"\0", b"").decode(errors="replace"))
-        for text, summary in zip(parts[::2], parts[1::2], strict=True):
-            findings.append(Finding("sanitizer-report", "", summary, [], runtime_report=f"{text}SUMMARY: {summary}"))
-        if not parts:
-            sys.stderr.write(_TALLY.sub("", rest))
-    return merge_findings(findings)
+def _sanitizer_findings(directory: Path) -> list[Finding]:
+    logs = sorted(directory.glob("runtime.*"))
+    if not logs:
+        return []
+    from triton_san.checks.sanitizer import read_logs  # a clean run need not load the checks
+
+    return read_logs(logs)
 
 
 def run(options: argparse.Namespace) -> tuple[int, Report]:
@@ -103,7 +97,7 @@ def run(options: argparse.Namespace) -> tuple[int, Report]:
         status = _wait(child, halt_file if options.halt else None)
 
         report = journal.gather(directory, options.tool, _STRAGGLER_GRACE_SECONDS)
-        others = _runtime_findings(directory)
+        others = _sanitizer_findings(directory)
         kept = [finding for finding in others if not is_suppressed(finding, settings.suppressions)]
         report = replace(
             report, findings=report.findings + kept, suppressed=report.suppressed + len(others) - len(kept)

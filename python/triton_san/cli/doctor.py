@@ -105,6 +105,17 @@ def probe(tool: str) -> str | None:
     return explain_failure(done.returncode, done.stderr.decode(errors="replace"))
 
 
+def check_patches() -> tuple[str, list[str]]:
+    """A summary, and a problem for each target that is missing. Another process imports torch and Triton."""
+    command = [sys.executable, "-m", "triton_san.host.patches"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    if done.returncode:
+        return "FAILED", ["\n    ".join(["The patches can't be listed:", *done.stderr.splitlines()[-_LINES_SHOWN:]])]
+    rows = [line.split("\t") for line in done.stdout.splitlines()]
+    missing = [f"{row[1]} is missing, so triton-san can't {row[2]}." for row in rows if row[0] == "MISSING"]
+    return "FAILED" if missing else f"ok: {sum(row[0] == 'ok' for row in rows)} targets found", missing
+
+
 def explain_failure(status: int, output: str) -> str:
     lines = [f"the fault was not reported (exit status {status})", *output.strip().splitlines()[-_LINES_SHOWN:]]
     bits = _read("/proc/sys/vm/mmap_rnd_bits").strip()  # which only root can read
@@ -118,6 +129,9 @@ def run() -> int:
     try:
         for name, description in _parts():
             print(f"{name:14}{description}", flush=True)
+        summary, missing = check_patches()
+        print(f"{'patches':14}{summary}", flush=True)
+        problems += missing
         for tool, kind in _EXPECTED.items():
             failure = probe(tool)
             print(f"{tool:14}{'FAILED' if failure else f'ok: reported the {kind} in a test kernel'}", flush=True)

@@ -8,7 +8,7 @@ from typing import NoReturn, TypeVar
 
 from triton_san import __version__
 from triton_san.report import suppressions
-from triton_san.report.kinds import parse_kind
+from triton_san.report.kinds import KINDS, parse_kind
 
 T = TypeVar("T")
 
@@ -20,6 +20,11 @@ USAGE_STATUS = 2
 
 
 class _Parser(argparse.ArgumentParser):
+    def format_help(self) -> str:
+        tool = self.prog.rpartition(" ")[2]
+        kinds = [f"  {kind.name:24}{kind.severity:9}{kind.meaning}" for kind in KINDS.values() if tool in kind.tools]
+        return super().format_help() + "\n".join(["\nkinds of finding:", *kinds, ""]) * bool(kinds)
+
     def error(self, message: str) -> NoReturn:
         if message.endswith("required: TOOL"):
             message = f"name a tool, {' or '.join(TOOLS)}, and then the command to run"

@@ -1,3 +1,3 @@
-from triton_san.backend.compiler import CPUBackend
+from triton_san.compile.backend import CPUBackend
 
 __all__ = ["CPUBackend"]

@@ -1,3 +1,3 @@
-from triton_san.backend.driver import CPUDriver
+from triton_san.launch.driver import CPUDriver
 
 __all__ = ["CPUDriver"]

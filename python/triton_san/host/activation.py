@@ -4,27 +4,27 @@ from functools import cache
 
 from triton_san import settings
 from triton_san.host import knobs
-from triton_san.host.imports import after_import, import_without_collecting
+from triton_san.patching.imports import after_import, import_without_collecting
 
 
 def _adapt_torch() -> None:
-    from triton_san.host import allocations, interception
+    from triton_san.host import allocations
 
-    if settings.current().cuda:
+    chosen = settings.current()
+    if chosen.cuda:
         from triton_san.host import cuda
 
         cuda.install()
-    allocations.install()
-    after_import("triton.runtime.jit", interception.exempt_launches)
+    allocations.install(chosen.tool)
 
 
 def _adapt_triton() -> None:
     import triton
 
-    from triton_san.backend.driver import CPUDriver
     from triton_san.host import autotune
+    from triton_san.launch.driver import CPUDriver
 
-    autotune.install()
+    autotune.patches.apply()
     for name, backend in list(triton.backends.backends.items()):
         if backend.driver is not CPUDriver:
             del triton.backends.backends[name]
@@ -32,7 +32,7 @@ def _adapt_triton() -> None:
 
 @cache
 def activate() -> None:
-    knobs.install()
+    knobs.patches.apply()
     import_without_collecting("torch")
     import_without_collecting("triton")
     after_import("torch", _adapt_torch)

@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 
-from triton_san import settings
-from triton_san.backend import storages
 from triton_san.host import interception
 from triton_san.host.interception import Function, Rule, are_sizes, interceptor
+from triton_san.process import storages
 
 _UNWRITTEN = (
     *(torch.empty, torch.empty_like, torch.empty_strided, torch.empty_permuted),
@@ -35,10 +34,10 @@ def _real_storage(tensor: Any) -> Any:
     return interception.storage_of(tensor) if torch._C._has_storage(tensor) else None
 
 
-def _leave_unwritten(storage: Any, dtype: torch.dtype) -> None:
+def _leave_unwritten(tool: str | None, storage: Any, dtype: torch.dtype) -> None:
     if torch.are_deterministic_algorithms_enabled():
         return  # torch fills the memory itself, and programs may rely on that
-    if settings.current().tool == "asan":
+    if tool == "asan":
         storages.mark_unwritten(storage, dtype in _WIDE_FLOATS)
     elif storage.nbytes() <= _LARGEST_REUSED_BYTES:
         # Leftovers in the heap would make the findings differ from run to run.
@@ -57,31 +56,35 @@ def _inherit_unwritten(copy: torch.Tensor, source: torch.Tensor) -> None:
         storages.restore_unwritten(copy.untyped_storage(), state)
 
 
-def _allocate(is_written: bool, inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _allocate(
+    tool: str | None, is_written: bool, inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     tensor = inner(function, args, kwargs)
     if kwargs.get("out") is None and not (args and tensor is args[0]):
         with torch._C.DisableTorchFunction():
             if (storage := _real_storage(tensor)) is not None:
                 storages.note_allocation(storage)
                 if not is_written:
-                    _leave_unwritten(storage, tensor.dtype)
+                    _leave_unwritten(tool, storage, tensor.dtype)
                 elif function in _MOVES:
                     _inherit_unwritten(tensor, args[0])
     return tensor
 
 
-def _allocate_by_size(inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _allocate_by_size(
+    tool: str | None, inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
     """`tensor.new` takes either sizes or data."""
-    return _allocate(not are_sizes(args[1:]), inner, function, args, kwargs)
+    return _allocate(tool, not are_sizes(args[1:]), inner, function, args, kwargs)
 
 
-def _resize(inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _resize(tool: str | None, inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     storage = _real_storage(args[0])
     held_nothing = storage is not None and not storage.nbytes()
     result = inner(function, args, kwargs)
     if held_nothing:
         storages.note_allocation(storage)
-        _leave_unwritten(storage, args[0].dtype)
+        _leave_unwritten(tool, storage, args[0].dtype)
     return result
 
 
@@ -91,13 +94,13 @@ def _take_address(function: Function, args: tuple[Any, ...], kwargs: dict[str, A
     return function(*args, **kwargs)
 
 
-def install() -> None:
+def install(tool: str | None) -> None:
     """After the CUDA stand-in, whose rules these wrap."""
     wrappers: dict[Function, Callable[..., Any]] = {
-        **dict.fromkeys(_UNWRITTEN, partial(_allocate, False)),
-        **dict.fromkeys(_WRITTEN, partial(_allocate, True)),
-        **dict.fromkeys((torch.Tensor.resize_, torch.Tensor.resize_as_), _resize),
-        torch.Tensor.new: _allocate_by_size,
+        **dict.fromkeys(_UNWRITTEN, partial(_allocate, tool, False)),
+        **dict.fromkeys(_WRITTEN, partial(_allocate, tool, True)),
+        **dict.fromkeys((torch.Tensor.resize_, torch.Tensor.resize_as_), partial(_resize, tool)),
+        torch.Tensor.new: partial(_allocate_by_size, tool),
     }
     for function, wrapper in wrappers.items():
         interceptor.rules[function] = partial(wrapper, interceptor.rules.get(function, interceptor.default))

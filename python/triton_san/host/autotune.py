@@ -7,7 +7,6 @@ each of which is undone.
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,11 +16,12 @@ from typing import Any
 from triton import knobs
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime import JITFunction, driver
-from triton.runtime.autotuner import Autotuner, Config, Heuristics
+from triton.runtime.autotuner import Config, Heuristics
 from triton.runtime.errors import OutOfResources
 
 from triton_san import settings
-from triton_san.backend.progress import Progress, ticking
+from triton_san.patching import Patches
+from triton_san.process.progress import Progress, ticking
 from triton_san.report.recorder import autotune_config
 
 _REJECTIONS = (CompileTimeAssertionFailure, OutOfResources)  # Triton passes over a config that raises one of these
@@ -29,6 +29,9 @@ _GPU_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _MOST_WARPS = 32
 _MOST_COMPILERS = 8  # part of each compile holds the GIL, so more would only take memory
 _USABLE, _REJECTED = [1.0] * 3, [math.inf] * 3  # in place of three quantiles of a time
+_TUNER = "triton.runtime.autotuner:Autotuner"
+
+patches = Patches()
 
 
 @contextmanager
@@ -114,7 +117,7 @@ class _Call:
                 return self.tuner.fn.run(*self.args, **self.kwargs | config.all_kwargs() | {"warmup": True})
 
         _open_kernel_cache(self.tuner.fn)
-        pool = ThreadPoolExecutor(min(settings.current().threads or len(os.sched_getaffinity(0)), _MOST_COMPILERS))
+        pool = ThreadPoolExecutor(min(settings.current().worker_threads, _MOST_COMPILERS))
         try:
             with ticking(self.tuner.base_fn.__name__, f"compiling {len(distinct)} autotune configs"):
                 kernels = list(pool.map(compile_one, distinct.values()))
@@ -176,7 +179,8 @@ def _reads_warps(kernel: Any) -> bool:
     return getattr(getattr(kernel, "metadata", None), "reads_warps", True)
 
 
-def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
+@patches.wrap(f"{_TUNER}.run", "check every autotune config, and time none")
+def _run(stock: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     call = _Call(tuner, args, kwargs)
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
     if len(tuner.configs) == 1:
@@ -193,8 +197,9 @@ def _run(tuner: Any, *args: Any, **kwargs: Any) -> Any:
     return kernel
 
 
-def _bench(tuner: Any, *args: Any, config: Config, **kwargs: Any) -> list[float]:
-    """For subclasses with a `run` of their own. Equal times make them choose the first config."""
+@patches.wrap(f"{_TUNER}._bench", "check the configs of a subclass that has its own `run`")
+def _bench(stock: Any, tuner: Any, /, *args: Any, config: Config, **kwargs: Any) -> list[float]:
+    """Equal times make the subclass choose the first config."""
     from triton_san.host.snapshots import Snapshot
 
     call = _Call(tuner, args, kwargs)
@@ -205,11 +210,8 @@ def _bench(tuner: Any, *args: Any, config: Config, **kwargs: Any) -> list[float]
         snapshot.restore()
 
 
-def _without_disk_cache(tuner: Any, key: Any, configs: Any, benchmark: Any) -> bool:
+@patches.wrap(f"{_TUNER}.check_disk_cache", "neither read nor write stored autotune results")
+def _without_disk_cache(stock: Any, tuner: Any, key: Any, configs: Any, benchmark: Any) -> bool:
     """A stored choice would leave configs unchecked, and ours would mislead a later run on a GPU."""
     benchmark()
     return False
-
-
-def install() -> None:
-    Autotuner.run, Autotuner._bench, Autotuner.check_disk_cache = _run, _bench, _without_disk_cache

@@ -14,6 +14,8 @@ import torch
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
+from triton_san.patching import Patches
+
 Function = Callable[..., Any]
 Rule = Callable[[Function, tuple[Any, ...], dict[str, Any]], Any]
 
@@ -38,6 +40,7 @@ class Interceptor(TorchFunctionMode):
 
 
 interceptor = Interceptor()
+patches = Patches()
 
 
 def rule(*functions: Function) -> Callable[[Rule], Rule]:
@@ -81,35 +84,30 @@ def are_sizes(arguments: tuple[Any, ...]) -> bool:
     return bool(arguments) and all(type(argument) in (int, torch.Size) for argument in arguments)
 
 
-def _follow_into_custom_operators() -> None:
-    register = torch.library.Library.impl
-
-    @functools.wraps(register)
-    def impl(self: Any, op_name: Any, fn: Function, dispatch_key: str = "", **options: Any) -> Any:
-        computes = (dispatch_key or self.dispatch_key) in ("", "CPU", "CUDA", "CompositeExplicitAutograd")
-        if computes and self.ns not in TORCH_NAMESPACES and callable(fn) and fn is not torch.library.fallthrough_kernel:
-            fn = intercepted(fn)
-        return register(self, op_name, fn, dispatch_key, **options)
-
-    torch.library.Library.impl = impl
+patches.replace("torch.autograd:_engine_run_backward", "see the program's code in a backward pass")(intercepted)
+patches.replace("threading:Thread._bootstrap_inner", "see the program's code on its other threads")(intercepted)
 
 
-def exempt_launches() -> None:
+@patches.wrap("torch.library:Library.impl", "see the program's code inside its custom operators")
+def _register_intercepted(
+    register: Function, library: Any, op_name: Any, fn: Function, dispatch_key: str = "", **options: Any
+) -> Any:
+    computes = (dispatch_key or library.dispatch_key) in ("", "CPU", "CUDA", "CompositeExplicitAutograd")
+    if computes and library.ns not in TORCH_NAMESPACES and callable(fn) and fn is not torch.library.fallthrough_kernel:
+        fn = intercepted(fn)
+    return register(library, op_name, fn, dispatch_key, **options)
+
+
+@patches.wrap("triton.runtime.jit:create_function_from_signature", "tell Triton's look at a tensor from the program's")
+def _create_exempt_binder(create_binder: Function, *description: Any) -> Function:
     """Triton reads the dtype and address of each argument. That is not the program's doing, and must be quick."""
-    from triton.runtime import jit
+    bind = create_binder(*description)
 
-    create_binder = jit.create_function_from_signature
+    def bind_exempt(*args: Any, **kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return bind(*args, **kwargs)
 
-    def create_exempt_binder(*description: Any) -> Function:
-        bind = create_binder(*description)
-
-        def bind_exempt(*args: Any, **kwargs: Any) -> Any:
-            with torch._C.DisableTorchFunction():
-                return bind(*args, **kwargs)
-
-        return bind_exempt
-
-    jit.create_function_from_signature = create_exempt_binder
+    return bind_exempt
 
 
 @ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)  # type: ignore[untyped-decorator]
@@ -123,6 +121,4 @@ def install() -> None:
     interceptor.__enter__()
     if threading.current_thread() is not threading.main_thread():  # each thread has its own modes
         ctypes.pythonapi.Py_AddPendingCall(_enter_in_main_thread, None)
-    torch.autograd._engine_run_backward = intercepted(torch.autograd._engine_run_backward)
-    threading.Thread._bootstrap_inner = intercepted(threading.Thread._bootstrap_inner)  # type: ignore[attr-defined]
-    _follow_into_custom_operators()
+    patches.apply()

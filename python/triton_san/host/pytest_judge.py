@@ -65,7 +65,7 @@ class Judge:
             expected, ignored = _read_markers(item)
         except (TypeError, ValueError) as error:
             raise pytest.fail.Exception(f"the triton_san marker is wrong: {error}", pytrace=False) from None
-        self._awaited = {kind for kind in expected if self._chosen.tool in KINDS[kind].tools}
+        self._awaited = {kind for kind in expected if self._chosen.tool in KINDS[kind].sought_by}
         self._excused = expected | ignored
         self._mailbox.announce(mailbox.RunningTest(item.nodeid, next(self._serials), sorted(self._excused)))
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from triton_san.backend import storages
-from triton_san.backend.arguments import as_tensor
+from triton_san.launch.arguments import as_tensor
+from triton_san.process import storages
 
 _compare = ctypes.CDLL(None).memcmp
 _compare.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]

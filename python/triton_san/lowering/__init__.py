@@ -1,1 +1,1 @@
-"""Turns a typed kernel into LLVM IR: a module for each family of operations, and one registry of rules."""
+"""Turns a kernel's IR into LLVM IR: a package for each subject, over the machinery in `emit`."""

@@ -8,27 +8,27 @@ from importlib import import_module
 
 from llvmlite import ir
 
-from triton_san.abi import EXPORTS_SYMBOL
-from triton_san.analysis import analyse
+from triton_san.abi import EXPORTS_SYMBOL, Use
+from triton_san.analysis.taint import Source
+from triton_san.analysis.wraps import track_wraps
 from triton_san.description import Description, TaintSource
-from triton_san.lowering import llvm
-from triton_san.lowering.accessors import add_accessors
-from triton_san.lowering.control import lower_region
-from triton_san.lowering.function import Function
-from triton_san.lowering.llvm import Buffer
-from triton_san.lowering.registry import EXPANSIONS
-from triton_san.lowering.target import Target
-from triton_san.lowering.variables import mark_variables
-from triton_san.ttir.ir import Kernel, walk
-from triton_san.ttir.rewrite import rewrite
+from triton_san.ir.core import Kernel, walk
+from triton_san.ir.rewrite import rewrite
+from triton_san.lowering.emit import llvm
+from triton_san.lowering.emit.function import Function
+from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.registry import EXPANSIONS
+from triton_san.lowering.flow.control import lower_region
+from triton_san.lowering.memory.accessors import add_accessors
+from triton_san.target import Target
 
-_FAMILIES = (
-    *("integers", "floats", "functions", "ptx", "memory", "reductions", "dot", "tiles"),
-    *("loops", "grid", "claims", "printing"),
+_RULES = (
+    *("arithmetic.integers", "arithmetic.floats", "arithmetic.functions", "arithmetic.ptx"),
+    *("memory.accesses", "flow.loops", "flow.grid", "tiles.reductions", "tiles.dot", "tiles.shuffles"),
+    *("inspection.notices", "inspection.printing", "inspection.variables"),
 )
-for _family in _FAMILIES:
-    import_module(f"{__package__}.{_family}")  # registers its rules
-
+for _name in _RULES:
+    import_module(f"{__package__}.{_name}")  # registers its rules
 
 _FRAMES_AN_OPERATION = 4
 _recursion_limit = threading.Lock()
@@ -46,22 +46,20 @@ def _room_to_recurse(kernel: Kernel) -> Iterator[None]:
             sys.setrecursionlimit(limit)
 
 
-def lower(kernel: Kernel, target: Target) -> tuple[str, Description]:
-    """Returns LLVM IR and its description. The kernel is changed on the way."""
-    if target.variables:
-        mark_variables(kernel)
-    analysis = analyse(kernel, target.checks, target.unwritten)
+def lower(kernel: Kernel, target: Target, uses: list[Use], taints: list[Source]) -> tuple[str, Description]:
+    """Returns LLVM IR and its description, for a kernel that has been analysed. It is changed on the way."""
+    wraps = track_wraps(kernel)
     rewrite(kernel.body, dict.fromkeys(EXPANSIONS, lambda builder, op: EXPANSIONS[op.name](builder, op, target)))
 
     module = ir.Module(context=ir.Context())
-    function = Function(module, kernel, analysis.wraps, target)
+    function = Function(module, kernel, wraps, target)
     for index, parameter in enumerate(kernel.parameters):
         function.define(parameter, Buffer(function.builder.offset(function.arguments, llvm.I64, index)))
     with _room_to_recurse(kernel):
         lower_region(function, kernel.body, lambda _: function.builder.ret_void())
     sources = [
-        TaintSource(source.cause, function.add_site(source.stack), sorted(source.origins))
-        for source in analysis.sources
+        TaintSource(source.rule.name, function.add_site(source.stack), sorted(source.origins), source.rule.drops)
+        for source in taints
     ]
     accessors = add_accessors(function) if target.instrument_all else {}
 
@@ -73,7 +71,7 @@ def lower(kernel: Kernel, target: Target) -> tuple[str, Description]:
     description = Description(
         name=kernel.name,
         parameters=[parameter.type.element for parameter in kernel.parameters],
-        uses=list(map(int, analysis.uses)),
+        uses=list(map(int, uses)),
         sites=function.sites,
         sources=sources,
         traces=function.traces,
@@ -81,6 +79,6 @@ def lower(kernel: Kernel, target: Target) -> tuple[str, Description]:
         accessors=list(accessors),
         arena_bytes=function.finish(),
         cost=function.cost * target.vector_lanes,
-        functions=list(map(vars, kernel.functions)),
+        functions=kernel.functions,
     )
     return str(module), description

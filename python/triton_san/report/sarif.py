@@ -53,7 +53,12 @@ def _result(finding: Finding) -> dict[str, Any]:
 
 def render(report: Report) -> str:
     rules = [
-        {"id": kind.name, "shortDescription": {"text": kind.meaning}, "defaultConfiguration": {"level": kind.severity}}
+        {
+            "id": kind.name,
+            "shortDescription": {"text": kind.meaning},
+            "defaultConfiguration": {"level": kind.severity},
+            "properties": {"tags": kind.tools},
+        }
         for kind in KINDS.values()
     ]
     notices = [{"level": "warning", "message": {"text": _plain(reason)}} for reason in report.unchecked]

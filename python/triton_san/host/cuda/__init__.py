@@ -7,6 +7,6 @@ from triton_san.host.cuda import frameworks, namespace, precision, tensors
 def install() -> None:
     tensors.install()
     precision.install()
-    namespace.install()
+    namespace.patches.apply()
     frameworks.install()
     interception.install()

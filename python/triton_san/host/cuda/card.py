@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from triton_san import settings
-from triton_san.backend.cards import card_for
+from triton_san.cards import card_for
 from triton_san.host.cuda.residence import is_on_device
 from triton_san.host.interception import storage_of
 

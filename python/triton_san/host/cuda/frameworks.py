@@ -10,36 +10,37 @@ import torch
 
 from triton_san.host.cuda.residence import DEVICE, any_on_device, names_device, place_storage
 from triton_san.host.cuda.streams import current_stream
-from triton_san.host.imports import after_import
 from triton_san.host.interception import TORCH_NAMESPACES, Function
+from triton_san.patching import Patches
+
+_FOR_COPIED_CODE = "serve a wrapper that was copied from Inductor's output"
+
+patches = Patches()
+_kernels: dict[str, dict[str, Function]] = defaultdict(dict)  # by an operator's slot, and then by side
 
 
-def _route_custom_operators() -> None:
+@patches.wrap("torch.library:Library.impl", "run the CUDA kernels of custom operators")
+def _register_by_side(
+    register: Function, library: Any, op_name: Any, fn: Function, dispatch_key: str = "", **options: Any
+) -> Any:
     """The dispatcher sees CPU tensors, so an operator's CPU slot gets a function that picks the kernel by side."""
-    register = torch.library.Library.impl
-    kernels: dict[str, dict[str, Function]] = defaultdict(dict)
+    key = dispatch_key or library.dispatch_key
+    if key not in ("CPU", "CUDA") or library.ns in TORCH_NAMESPACES or fn is torch.library.fallthrough_kernel:
+        return register(library, op_name, fn, dispatch_key, **options)
+    name = (op_name if isinstance(op_name, str) else op_name.name()).rpartition("::")[2]
+    slot = f"{library.ns}/{name}/CPU"
+    sides = _kernels[slot]
 
-    @functools.wraps(register)
-    def impl(self: Any, op_name: Any, fn: Function, dispatch_key: str = "", **options: Any) -> Any:
-        key = dispatch_key or self.dispatch_key
-        if key not in ("CPU", "CUDA") or self.ns in TORCH_NAMESPACES or fn is torch.library.fallthrough_kernel:
-            return register(self, op_name, fn, dispatch_key, **options)
-        name = (op_name if isinstance(op_name, str) else op_name.name()).rpartition("::")[2]
-        slot = f"{self.ns}/{name}/CPU"
-        sides = kernels[slot]
+    def run_for_side(*args: Any, **kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            side = "CUDA" if any_on_device(args, kwargs) else "CPU"
+        return (sides.get(side) or next(iter(sides.values())))(*args, **kwargs)
 
-        def run_for_side(*args: Any, **kwargs: Any) -> Any:
-            with torch._C.DisableTorchFunction():
-                side = "CUDA" if any_on_device(args, kwargs) else "CPU"
-            return (sides.get(side) or next(iter(sides.values())))(*args, **kwargs)
-
-        if slot not in torch.library._impls:
-            sides.clear()
-            register(self, op_name, run_for_side, "CPU", **options)
-        sides[key] = fn
-        return None
-
-    torch.library.Library.impl = impl
+    if slot not in torch.library._impls:
+        sides.clear()
+        register(library, op_name, run_for_side, "CPU", **options)
+    sides[key] = fn
+    return None
 
 
 def _restore_storage(storage: Any, location: str) -> Any:
@@ -57,10 +58,11 @@ def _say_that_compile_is_off() -> None:
     )
 
 
-def _compile_nothing(model: Any = None, **options: Any) -> Any:
-    """Inductor needs a real driver. The program's own kernels are launched, and checked, all the same."""
+@patches.wrap("torch:compile", "run eagerly, as Inductor needs a real driver")
+def _compile_nothing(stock: Function, model: Any = None, **options: Any) -> Any:
+    """The program's own kernels are launched, and checked, all the same."""
     if model is None:
-        return functools.partial(_compile_nothing, **options)
+        return functools.partial(_compile_nothing, stock, **options)
     if options.get("disable"):
         return model
     if not inspect.isfunction(model):
@@ -75,46 +77,38 @@ def _compile_nothing(model: Any = None, **options: Any) -> Any:
     return run_eagerly
 
 
-def _serve_generated_code() -> None:
-    """What a kernel's wrapper calls when it was copied from Inductor's output."""
-
-    def empty_strided(size: Any, stride: Any, dtype: torch.dtype) -> torch.Tensor:
-        return torch.empty_strided(size, stride, dtype=dtype, device=DEVICE)
-
-    torch._C._dynamo.guards._empty_strided_cuda = empty_strided
-    torch._C._cuda_getCurrentRawStream = lambda device: current_stream().cuda_stream
+@patches.replace("torch:_C._dynamo.guards._empty_strided_cuda", _FOR_COPIED_CODE)
+def _empty_strided(stock: Function) -> Function:
+    return lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, device=DEVICE)
 
 
-def _time_without_graphs() -> None:
+@patches.replace("torch:_C._cuda_getCurrentRawStream", _FOR_COPIED_CODE, adds=True)
+def _raw_stream(stock: Function | None) -> Function:
+    return lambda device: current_stream().cuda_stream
+
+
+@patches.wrap("triton.testing:do_bench_cudagraph", "time launches without a CUDA graph")
+def _time_launches(
+    stock: Function,
+    fn: Function,
+    rep: int = 20,
+    grad_to_none: Any = None,
+    quantiles: Any = None,
+    return_mode: str = "mean",
+) -> Any:
     from triton import testing
 
-    @functools.wraps(testing.do_bench_cudagraph)
-    def time_launches(
-        fn: Function, rep: int = 20, grad_to_none: Any = None, quantiles: Any = None, return_mode: str = "mean"
-    ) -> Any:
-        return testing.do_bench(fn, 0, rep, grad_to_none, quantiles, return_mode)
-
-    testing.do_bench_cudagraph = time_launches
+    return testing.do_bench(fn, 0, rep, grad_to_none, quantiles, return_mode)
 
 
-def _profile_on_the_host() -> None:
-    """The device's work is the CPU's, and that is where a profile shows it."""
-    stock = torch.autograd.profiler.profile.__init__
-
-    @functools.wraps(stock)
-    def initialize(self: Any, *args: Any, **options: Any) -> None:
-        if options.get("use_device") == "cuda" or options.get("use_cuda"):
-            options.pop("use_cuda", None)
-            options |= {"use_device": None, "use_cpu": True}
-        stock(self, *args, **options)
-
-    torch.autograd.profiler.profile.__init__ = initialize
+@patches.wrap("torch.autograd.profiler:profile.__init__", "profile the device's work on the CPU, where it is done")
+def _profile_on_the_host(stock: Function, profile: Any, *args: Any, **options: Any) -> None:
+    if options.get("use_device") == "cuda" or options.get("use_cuda"):
+        options.pop("use_cuda", None)
+        options |= {"use_device": None, "use_cpu": True}
+    stock(profile, *args, **options)
 
 
 def install() -> None:
-    after_import("triton.testing", _time_without_graphs)
-    _route_custom_operators()
-    _serve_generated_code()
-    _profile_on_the_host()
+    patches.apply()
     torch.serialization.register_package(0, lambda storage: None, _restore_storage)
-    torch.compile = functools.wraps(torch.compile)(_compile_nothing)

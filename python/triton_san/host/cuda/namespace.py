@@ -10,6 +10,7 @@ from triton_san import settings
 from triton_san.host.cuda import card, generators, streams
 from triton_san.host.cuda.residence import DEVICE, names_device
 from triton_san.host.interception import Function, are_sizes
+from triton_san.patching import Patch, Patches
 
 _CUDA_VERSION = "12.8"
 _LEGACY_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
@@ -24,6 +25,9 @@ _WITHOUT_EFFECT = (
     *("init", "synchronize", "empty_cache", "ipc_collect", "_sleep", "set_sync_debug_mode"),
     *("set_per_process_memory_fraction", "reset_accumulated_memory_stats", "_record_memory_history"),
 )
+_ESSENTIAL = {f"torch.cuda:{name}" for name in ("is_available", "device_count", "get_device_properties", "_lazy_init")}
+
+patches = Patches()
 
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
@@ -72,9 +76,9 @@ class _LegacyType(type):
         return isinstance(instance, getattr(torch, cls.__name__)) and instance.is_cuda
 
 
-def _default_to_legacy_types() -> None:
-    """`torch.set_default_tensor_type` sets a default device as well as a dtype."""
-    stock, is_on_device = torch._C._set_default_tensor_type, False
+@patches.replace("torch:_C._set_default_tensor_type", "let a default tensor type set the default device too")
+def _with_default_device(stock: Function) -> Function:
+    is_on_device = False
 
     def set_type(chosen: Any) -> None:
         nonlocal is_on_device
@@ -84,11 +88,14 @@ def _default_to_legacy_types() -> None:
             torch.set_default_device(DEVICE if to_device else None)
         is_on_device = to_device
 
-    torch._C._set_default_tensor_type = set_type
+    return set_type
 
 
-def _devices() -> dict[str, Any]:
-    arch = settings.current().arch
+def _legacy_type(name: str) -> _LegacyType:
+    return _LegacyType(name, (), {"__module__": "torch.cuda", "dtype": getattr(torch, name).dtype, "is_cuda": True})
+
+
+def _devices(arch: int) -> dict[str, Any]:
     return {
         "is_available": _answer(True),
         "is_initialized": _answer(True),
@@ -124,42 +131,42 @@ def _memory() -> dict[str, Any]:
     }
 
 
-def _in_place_of(original: Any, replacement: Any) -> Any:
+def _in_place_of(replacement: Any, original: Any) -> Any:
     """torch._dynamo fails to import if two of torch's functions are one object, or one has lost `__wrapped__`."""
     if isinstance(replacement, type) or not callable(replacement):
         return replacement
     return functools.wraps(original)(lambda *args, **kwargs: replacement(*args, **kwargs))
 
 
-def _replace(modules: Iterable[Any], replacements: dict[str, Any]) -> None:
-    """Only names that this version of torch has."""
+def _declare(modules: Iterable[str], reason: str, replacements: dict[str, Any]) -> None:
+    """A name that this version of torch lacks is one that no program can use."""
     for module in modules:
         for name, replacement in replacements.items():
-            if hasattr(module, name):
-                setattr(module, name, _in_place_of(getattr(module, name), replacement))
+            target = f"{module}:{name}"
+            patches.add(Patch(target, reason, functools.partial(_in_place_of, replacement), target not in _ESSENTIAL))
 
 
-def install() -> None:
-    cuda = torch.cuda
-    shared = _devices() | _streams() | generators.seed_functions() | _memory()
+def _declare_all() -> None:
+    shared = _devices(settings.current().arch) | _streams() | generators.seed_functions() | _memory()
     shared |= dict.fromkeys(_WITHOUT_EFFECT, _nothing)
     refusals = {name: _refusal(what, name) for what, names in _UNSUPPORTED.items() for name in names}
-    _replace((cuda, cuda.memory, cuda.random, cuda.streams, cuda.graphs), {**shared, **refusals})
-    _replace(
-        (torch.accelerator,),
-        {
-            **shared,
-            "current_accelerator": _answer(torch.device("cuda")),
-            **dict.fromkeys(("current_device_index", "current_device_idx"), shared["current_device"]),
-            **dict.fromkeys(("set_device_index", "set_device_idx"), shared["set_device"]),
-            "device_index": cuda.device,
-        },
-    )
-    _replace((cuda.nvtx,), dict.fromkeys(("range_push", "range_pop", "range_start", "range_end", "mark"), _nothing))
-    _replace((cuda.profiler,), dict.fromkeys(("start", "stop"), _nothing))
-    for name in (f"{kind}Tensor" for kind in _LEGACY_TYPES):
-        members = {"__module__": "torch.cuda", "dtype": getattr(torch, name).dtype, "is_cuda": True}
-        setattr(cuda, name, _LegacyType(name, (), members))
-    _default_to_legacy_types()
-    torch.Generator = generators.Generator
-    torch.version.cuda = torch.version.cuda or _CUDA_VERSION
+    cuda = [f"torch.cuda{part}" for part in ("", ".memory", ".random", ".streams", ".graphs")]
+    _declare(cuda, "stand in for a CUDA device", shared)
+    _declare(cuda, "refuse what needs a real driver", refusals)
+    accelerator = {
+        "current_accelerator": _answer(torch.device("cuda")),
+        **dict.fromkeys(("current_device_index", "current_device_idx"), shared["current_device"]),
+        **dict.fromkeys(("set_device_index", "set_device_idx"), shared["set_device"]),
+        "device_index": torch.cuda.device,
+    }
+    _declare(["torch.accelerator"], "stand in for a CUDA device", shared | accelerator)
+    marks = ("range_push", "range_pop", "range_start", "range_end", "mark")
+    _declare(["torch.cuda.nvtx"], "ignore marks for a profiler", dict.fromkeys(marks, _nothing))
+    _declare(["torch.cuda.profiler"], "ignore NVIDIA's profiler", dict.fromkeys(("start", "stop"), _nothing))
+    legacy = {f"{kind}Tensor": _legacy_type(f"{kind}Tensor") for kind in _LEGACY_TYPES}
+    _declare(["torch.cuda"], "make tensors of the legacy types", legacy)
+    patches.replace("torch:Generator", "give the device generators of its own")(lambda stock: generators.Generator)
+    patches.replace("torch.version:cuda", "look like a CUDA build", adds=True)(lambda stock: stock or _CUDA_VERSION)
+
+
+_declare_all()

@@ -9,6 +9,7 @@ from torch.nn import functional
 from triton_san.host.cuda.residence import any_on_device, is_on_device
 from triton_san.host.cuda.tensors import Args, Kwargs, follow_inputs
 from triton_san.host.interception import Function, rule
+from triton_san.patching import Patches
 
 _NARROW = (torch.float16, torch.bfloat16)
 _PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear")
@@ -20,6 +21,9 @@ _AUTOCAST_TO_FLOAT32 = (
     *("sinh", "tan", "pow", "__pow__", "softplus", "cosine_similarity", "logsumexp"),
     *("sum", "cumsum", "cumprod", "norm", "dist", "renorm"),
 )
+_SAVED_STATES = "_triton_san_cpu_states"
+
+patches = Patches()
 
 
 def _named(names: tuple[str, ...]) -> list[Function]:
@@ -89,27 +93,25 @@ def _cross_entropy(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return _call_widened(function, args, kwargs, _double).float()
 
 
-def _mirror_autocast() -> None:
-    """The tensors are really on the CPU, so CUDA's autocast must turn on the CPU's."""
-    enter, leave = torch.autocast.__enter__, torch.autocast.__exit__
-    saved = "_triton_san_cpu_states"
+def _set_cpu_autocast(enabled: bool, dtype: torch.dtype) -> None:
+    torch.set_autocast_enabled("cpu", enabled)
+    torch.set_autocast_dtype("cpu", dtype)
 
-    def set_cpu_state(enabled: bool, dtype: torch.dtype) -> None:
-        torch.set_autocast_enabled("cpu", enabled)
-        torch.set_autocast_dtype("cpu", dtype)
 
-    def enter_both(self: Any) -> Any:
-        if self.device == "cuda":
-            vars(self).setdefault(saved, []).append((torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")))
-            set_cpu_state(self._enabled and self.fast_dtype in _NARROW, self.fast_dtype)
-        return enter(self)
+@patches.wrap("torch:autocast.__enter__", "turn on the CPU's autocast with CUDA's, as the tensors are really there")
+def _enter_both(enter: Function, context: Any) -> Any:
+    if context.device == "cuda":
+        state = torch.is_autocast_enabled("cpu"), torch.get_autocast_dtype("cpu")
+        vars(context).setdefault(_SAVED_STATES, []).append(state)
+        _set_cpu_autocast(context._enabled and context.fast_dtype in _NARROW, context.fast_dtype)
+    return enter(context)
 
-    def leave_both(self: Any, *exception: Any) -> Any:
-        if self.device == "cuda":
-            set_cpu_state(*vars(self)[saved].pop())
-        return leave(self, *exception)
 
-    torch.autocast.__enter__, torch.autocast.__exit__ = enter_both, leave_both
+@patches.wrap("torch:autocast.__exit__", "turn off the CPU's autocast with CUDA's")
+def _leave_both(leave: Function, context: Any, *exception: Any) -> Any:
+    if context.device == "cuda":
+        _set_cpu_autocast(*vars(context)[_SAVED_STATES].pop())
+    return leave(context, *exception)
 
 
 def install() -> None:
@@ -117,4 +119,4 @@ def install() -> None:
     rule(*_named(_AUTOCAST_TO_FLOAT32))(_autocast_to_float32)
     rule(*_named(_NORMS))(_normalize)
     rule(functional.cross_entropy)(_cross_entropy)
-    _mirror_autocast()
+    patches.apply()

@@ -1,0 +1,111 @@
+"""What a kernel promises the compiler: `tl.multiple_of`, its relatives, and `tl.assume`."""
+
+from dataclasses import dataclass
+
+from triton_san.abi import Tool
+from triton_san.checks.check import Check, Explainer
+from triton_san.diagnosis.facts import Fault, LaunchFacts, lane_name
+from triton_san.ir.core import COMPARISON_SIGNS, PREDICATES, Builder, Kernel, Op, Value
+from triton_san.ir.rewrite import rewrite
+from triton_san.report.finding import Finding
+from triton_san.report.kinds import ASAN, WARNING, Kind
+from triton_san.target import Target
+
+_HOST_ALIGNMENT = 64  # of a tensor here; on a GPU it is more, so a larger claim may be true there
+
+
+@dataclass(frozen=True)
+class _Hint:
+    hint: str
+    claims: list[int]
+
+
+@dataclass(frozen=True)
+class _Assumption:
+    predicate: str = ""  # if it is a comparison of integers
+
+
+@dataclass(frozen=True)
+class _Breach:
+    lane: int
+    value: int
+    previous: int = 0
+
+
+@dataclass(frozen=True)
+class _Sides:
+    left: int
+    right: int
+
+
+def _test_hint(builder: Builder, op: Op) -> list[Value]:
+    value, hint, claims = op.operands[0], op.attributes["hint"], op.attributes["claims"]
+    shape = value.type.shape or (1,)
+    if hint == "multiple_of" and value.type.is_pointer:
+        claims = [min(claim, _HOST_ALIGNMENT) for claim in claims]
+    words = [value.type.size, value.type.step, len(claims), *shape[: len(claims)], *claims]
+    builder.notify(hint, [value], words, hint=hint, claims=claims)
+    return []
+
+
+def _test_assumption(builder: Builder, op: Op) -> list[Value]:
+    holds = op.operands[0]
+    comparison = holds.made_by("arith.cmpi")
+    sides = [builder.cast("arith.extsi", side, "i64") for side in (comparison.operands if comparison else [holds] * 2)]
+    predicate = PREDICATES[comparison.attributes["predicate"]] if comparison else ""
+    builder.notify("false_assumption", sides, when=builder.compare("eq", holds, 0), predicate=predicate)
+    return []
+
+
+def _instrument(kernel: Kernel, target: Target) -> None:
+    if target.tool == Tool.ASAN:
+        rewrite(kernel.body, {"san.hint": _test_hint, "san.assume": _test_assumption})
+
+
+def _false_hint(launch: LaunchFacts, fault: Fault[object], hint: str, evidence: str, lane: str = "") -> Finding:
+    return Finding(
+        "false-hint",
+        launch.kernel.name,
+        f"tl.{hint} states something untrue{f': {evidence}' if evidence else ''}",
+        [launch.site(fault.site, fault.program)],
+        notes=[launch.where(fault) + lane],
+        help="the compiler trusts a hint, and may generate wrong code from a false one",
+    )
+
+
+def _explain_hint(launch: LaunchFacts, fault: Fault[_Breach]) -> Finding:
+    site, details = launch.kernel.sites[fault.site], fault.details
+    facts = site.facts_as(_Hint)
+    hint, claims = facts.hint, facts.claims
+    claim, is_pointer = claims[0] if len(claims) == 1 else tuple(claims), site.element == "ptr"
+    if hint == "multiple_of" and is_pointer:
+        evidence = f"the address is {details.value % max(claims)} bytes past a multiple of {max(claims)}"
+    elif hint == "multiple_of":
+        evidence = f"{details.value} is not a multiple of {claim}"
+    else:
+        step = (
+            f"a step of {details.value - details.previous} bytes"
+            if is_pointer
+            else f"{details.value} follows {details.previous}"
+        )
+        evidence = f"{step} inside a group of {claim}"
+    return _false_hint(
+        launch, fault, hint, evidence, f", lane {lane_name(details.lane, site.shape)}" * bool(site.shape)
+    )
+
+
+def _explain_assumption(launch: LaunchFacts, fault: Fault[_Sides]) -> Finding:
+    predicate = launch.kernel.sites[fault.site].facts_as(_Assumption).predicate
+    left, right = fault.details.left, fault.details.right
+    evidence = f"{left} {COMPARISON_SIGNS[predicate[-2:]]} {right} is false" if predicate else ""
+    return _false_hint(launch, fault, "assume", evidence)
+
+
+CHECK = Check(
+    kinds=[Kind("false-hint", WARNING, "A hint to the compiler states something untrue.", ASAN)],
+    instrument=_instrument,
+    explainers={
+        "false-hint": Explainer(_Breach, _explain_hint),
+        "false-assumption": Explainer(_Sides, _explain_assumption),
+    },
+)

@@ -1,0 +1,75 @@
+"""Signed arithmetic that wraps on the way to an address.
+
+The lowering must follow wraps anyway, to send each lane where a GPU would; see analysis/wraps.py.
+runtime/checks/overflow.h objects to the lanes that this moves.
+"""
+
+import ast
+from dataclasses import dataclass
+
+from triton_san.checks.check import Check, Explainer
+from triton_san.diagnosis import source
+from triton_san.diagnosis.facts import Fault, LaunchFacts, Reach, noun_of
+from triton_san.diagnosis.tensors import show_value
+from triton_san.report.finding import Finding, Site
+from triton_san.report.kinds import ASAN, ERROR, TSAN, Kind
+
+_OPERATORS = {"+": (ast.Add,), "-": (ast.Sub, ast.USub), "*": (ast.Mult,)}
+
+
+@dataclass(frozen=True)
+class _Arithmetic:
+    operator: str
+
+
+@dataclass(frozen=True)
+class _Wrap(Reach):
+    """The fault's cause is the site of the operation that wrapped."""
+
+    left: int
+    right: int
+    exact: int  # the address that 64-bit arithmetic gives
+
+
+def _widening_advice(site: Site) -> str:
+    try:
+        node = ast.parse(source.text_of(site.stack[0])).body[0]
+    except (SyntaxError, IndexError):
+        node = None
+    if isinstance(node, ast.AugAssign):
+        return f"give `{ast.unparse(node.target)}` the type tl.int64 from the start"
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.BinOp):
+        operation = node.value
+        # An operand may be a constexpr, which has no `.to`; by convention those are in capitals.
+        name = "right" if isinstance(operation.left, ast.Constant) or ast.unparse(operation.left).isupper() else "left"
+        setattr(operation, name, ast.Call(ast.Attribute(getattr(operation, name), "to"), [ast.Name("tl.int64")], []))
+        return f"widen before the operation, not after: `{ast.unparse(operation)}`"
+    return "convert an operand with .to(tl.int64) before this operation"
+
+
+def _explain(launch: LaunchFacts, fault: Fault[_Wrap]) -> Finding:
+    wrap, access = launch.kernel.sites[fault.cause], launch.kernel.sites[fault.site]
+    symbol, left, right = wrap.facts_as(_Arithmetic).operator, fault.details.left, fault.details.right
+    true = {"+": left + right, "-": left - right, "*": left * right}[symbol]
+    label = f"{left} {symbol} {right} is {true}, and wraps to {show_value(true, wrap.element)}"
+    site = launch.site(
+        fault.cause, fault.program, fault.origin, label=label, wanted=source.operation(*_OPERATORS[symbol])
+    )
+    derailed = f"the {noun_of(access)} through {launch.target(fault.origin)}"
+    went, meant = (launch.element(fault.origin, address) for address in (fault.details.address, fault.details.exact))
+    return Finding(
+        "integer-overflow",
+        launch.kernel.name,
+        f"`{source.text_of(site.stack[0])}` overflows int{wrap.element[1:]} and derails {derailed}",
+        [site, launch.access(fault, f"goes to {went} instead of {meant}")],
+        notes=[launch.where(fault), *launch.tensor_notes(fault.origin)],
+        help=_widening_advice(site),
+    )
+
+
+CHECK = Check(
+    kinds=[
+        Kind("integer-overflow", ERROR, "Signed arithmetic wrapped, and changed an active lane's address.", ASAN, TSAN)
+    ],
+    explainers={"integer-overflow": Explainer(_Wrap, _explain)},
+)

@@ -1,0 +1,126 @@
+"""Triton's backend class. Triton imports it at start-up, so it loads the rest only when it is used."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+from types import ModuleType
+from typing import Any
+
+from triton.backends.compiler import BaseBackend, GPUTarget, Language
+
+from triton_san import settings
+
+_FP8_FORMATS = ("fp8e4b15", "fp8e4b8", "fp8e4nv", "fp8e5", "fp8e5b16")
+
+
+@dataclass(frozen=True)
+class TritonOptions:
+    """Those of Triton's CUDA backend, so that any launch that works there is accepted. Most mean nothing here."""
+
+    num_warps: int = 4
+    num_ctas: int = 1
+    num_stages: int = 3
+    warp_size: int = 32
+    maxnreg: int | None = None
+    ptx_version: int | None = None
+    ptx_options: str | None = None
+    ir_override: str | None = None
+    enable_fp_fusion: bool = True
+    enable_reflect_ftz: bool = True
+    sched4reg: bool = False
+    clc: bool = False
+    launch_cooperative_grid: bool = False
+    launch_pdl: bool = False
+    min_shared_mem: int | None = None
+    supported_fp8_dtypes: tuple[str, ...] = _FP8_FORMATS
+    deprecated_fp8_dot_operand_dtypes: tuple[str, ...] = ()
+    default_dot_input_precision: str = "tf32"
+    allowed_dot_input_precisions: tuple[str, ...] = ("tf32", "tf32x3", "ieee", "bf16x3", "bf16x6")
+    max_num_imprecise_acc_default: int = 0
+    extern_libs: Any = None
+    debug: bool = False
+    backend_name: str = "cpu"
+    sanitize_overflow: bool = False
+    arch: str = ""
+    instrumentation_mode: str = ""
+    fpsan_homomorphic_casts: bool = False
+    sanitizer: str | None = None
+
+    def __post_init__(self) -> None:
+        assert self.num_warps > 0 and self.num_warps & self.num_warps - 1 == 0, "num_warps must be a power of 2"
+
+    def hash(self) -> str:
+        return repr(self)
+
+
+class CPUBackend(BaseBackend):
+    binary_ext = "so"
+    # Alignment changes nothing here, so kernels aren't compiled again for it.
+    supports_native_tensor_specialization = False
+
+    def __init__(self, target: GPUTarget) -> None:
+        from triton_san.compile import cache
+        from triton_san.compile.options import CompileOptions
+
+        super().__init__(target)
+        cache.patches.apply()
+        self.settings = settings.current()
+        self.compile_options = CompileOptions.of(self.settings)
+
+    @staticmethod
+    def supports_target(target: GPUTarget) -> bool:
+        return target.backend == "cpu" or (target.backend == "cuda" and settings.current().cuda)
+
+    @staticmethod
+    def get_tensor_specialization(arg: Any, **kwargs: Any) -> str:
+        return ""
+
+    @staticmethod
+    def parse_attr(desc: str) -> list[Any]:
+        return []
+
+    def hash(self) -> str:
+        return f"{self.target}-{self.compile_options.key()}"
+
+    def parse_options(self, options: dict[str, Any]) -> TritonOptions:
+        given = {
+            field.name: options[field.name] for field in fields(TritonOptions) if options.get(field.name) is not None
+        }
+        is_cuda = self.target.backend == "cuda"
+        fixed = {
+            "backend_name": self.target.backend,
+            "arch": f"sm{self.target.arch}" if is_cuda else self.target.arch,
+            "sanitizer": self.settings.tool,
+            "sanitize_overflow": False,  # it asserts on every wrap, hashes included
+            "extern_libs": None,
+        }
+        if is_cuda:
+            given.setdefault("supported_fp8_dtypes", ("fp8e4b15", "fp8e5", *["fp8e4nv"] * (self.target.arch >= 89)))
+        return TritonOptions(**given | fixed)
+
+    def get_target_name(self, options: TritonOptions) -> str:
+        return f"{self.target.backend}:{self.target.arch}"
+
+    def pack_metadata(self, metadata: Any) -> tuple[()]:
+        return ()
+
+    def load_dialects(self, context: Any) -> None:
+        pass
+
+    def get_module_map(self) -> dict[str, ModuleType]:
+        from triton_san.frontends.triton import generator
+
+        return generator.module_map()
+
+    def get_codegen_implementation(self, options: TritonOptions) -> dict[str, Any]:
+        from triton.language.extra.cuda import convert_custom_float8_sm80
+
+        from triton_san.frontends.triton import generator
+
+        hooks = generator.generator_hooks(keeps_claims=options.sanitizer == "asan")
+        return {"min_dot_size": lambda *_: (1, 1, 1), "convert_custom_types": convert_custom_float8_sm80, **hooks}
+
+    def add_stages(self, stages: dict[str, Any], options: TritonOptions, language: Language) -> None:
+        from triton_san.compile.stages import stages as ours
+
+        stages.update(ours(language, self.compile_options))

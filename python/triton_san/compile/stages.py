@@ -1,0 +1,37 @@
+"""The pipeline, as the stages that Triton's compiler runs and caches."""
+
+from collections.abc import Callable
+from typing import Any
+
+from triton.backends.compiler import Language
+
+from triton_san.compile import generation, pipeline, toolchain
+from triton_san.compile.options import CompileOptions
+from triton_san.frontends.triton import generator
+from triton_san.frontends.triton.normalize import read_kernel
+
+_SHARED_BYTES = 1024  # programs divide by this to estimate occupancy
+
+
+def stages(language: Language, options: CompileOptions) -> dict[str, Callable[[Any, dict[str, Any]], Any]]:
+    if language != Language.TRITON:
+        # The front end refuses Gluon, and can name the kernel. Triton first looks for its stage, by either name.
+        return dict.fromkeys(("glir", "ttgir"), lambda module, _: module)
+    toolchain.warm_up()
+    generation.patches.apply()
+
+    def simplify(module: Any, metadata: dict[str, Any]) -> Any:
+        metadata["reads_warps"] = generation.has_read_warps()
+        return generator.simplify(module)
+
+    def to_llvm(module: Any, metadata: dict[str, Any]) -> str:
+        metadata["generic_ttir"] = generator.print_generic(module)
+        kernel = read_kernel(metadata["generic_ttir"])
+        text, description = pipeline.to_llvm(kernel, options.target(kernel.name, metadata["debug"]))
+        metadata.update(name=description.name, shared=_SHARED_BYTES, description=description.to_json())
+        return text
+
+    def link(text: str, metadata: dict[str, Any]) -> bytes:
+        return toolchain.build(text, options.target(metadata["name"], metadata["debug"]))
+
+    return {name: generation.step()(stage) for name, stage in (("ttir", simplify), ("llir", to_llvm), ("so", link))}

@@ -1,0 +1,34 @@
+"""The modules that change torch or Triton. `python -m triton_san.host.patches` prints their table."""
+
+from importlib import import_module
+
+from triton_san.patching import TABLE, Patch
+
+MODULES = (
+    "compile.cache",
+    "compile.generation",
+    "frontends.triton.generator",
+    "host.autotune",
+    "host.cuda.frameworks",
+    "host.cuda.namespace",
+    "host.cuda.precision",
+    "host.interception",
+    "host.knobs",
+)
+
+
+def all_patches() -> list[Patch]:
+    """Importing a module declares its patches, and applies none."""
+    for name in MODULES:
+        import_module(f"triton_san.{name}")
+    return TABLE
+
+
+def find_missing() -> list[Patch]:
+    return [patch for patch in all_patches() if not patch.optional and not patch.locate()]
+
+
+if __name__ == "__main__":
+    for patch in all_patches():
+        state = "ok" if patch.locate() else "absent" if patch.optional else "MISSING"
+        print(state, patch.target, patch.reason, sep="\t")

@@ -1,0 +1,36 @@
+"""Replaces operations by others."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+from triton_san.ir.core import Builder, Op, Region, Value, substitute
+
+# Builds the replacement and returns its results, or None to keep the operation, changed or not.
+Rewrite = Callable[[Builder, Op], Value | Sequence[Value] | None]
+
+
+def rewrite(region: Region, rules: Mapping[str, Rewrite]) -> None:
+    """Applies the rule for each operation's name, and again to whatever the rules build."""
+    replacements: dict[Value, Value] = {}
+
+    def visit(ops: list[Op], into: list[Op]) -> None:
+        for op in ops:
+            op.operands[:] = [replacements.get(value, value) for value in op.operands]
+            built: list[Op] = []
+            results = rules[op.name](Builder(built, op.stack), op) if op.name in rules else None
+            visit(built, into)
+            if results is None:
+                into.append(op)
+                for inner in op.regions:
+                    visit_region(inner)
+                continue
+            for old, new in zip(op.results, [results] if isinstance(results, Value) else results, strict=True):
+                replacements[old] = new = replacements.get(new, new)
+                new.name = new.name or old.name
+
+    def visit_region(blocks: Region) -> None:
+        for block in blocks:
+            ops, block.ops = block.ops, []
+            visit(ops, block.ops)
+
+    visit_region(region)
+    substitute(region, replacements)

@@ -1,0 +1,1 @@
+"""Runs a compiled kernel on its arguments, and hands what the runtime found to the checks."""

@@ -1,0 +1,180 @@
+"""Flattens a launch's Python arguments as Triton flattens the kernel's parameters, and packs them into words."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from ctypes import c_float, c_uint32
+from dataclasses import dataclass
+from functools import reduce
+from itertools import chain
+from operator import attrgetter, itemgetter
+from typing import Any
+
+import torch
+
+from triton_san.abi import TensorHeader, Use
+from triton_san.description import Description
+from triton_san.diagnosis.tensors import TensorFacts
+from triton_san.ir.types import FLOAT_FORMATS
+from triton_san.process import storages
+
+_READS_OLD_VALUES = ~int(Use.WRITES)
+_ALL_BITS = (1 << 64) - 1
+_UNBOUNDED = TensorHeader(0, _ALL_BITS, 0, 0, 0, 1, 0)  # for a pointer that is no tensor
+
+_data_pointer = torch._C.TensorBase.data_ptr  # the program's own calls are watched, and ours are not
+
+Getter = Callable[[Sequence[Any]], Any]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    type: str  # as in Triton's signatures, such as "*fp32"
+    get: Getter
+
+
+def _then(get: Getter, *steps: Callable[[Any], Any]) -> Getter:
+    return lambda arguments: reduce(lambda value, step: step(value), steps, get(arguments))
+
+
+def _descriptor_parts(name: str, type: str, get: Getter, has_rounding: bool) -> Iterator[Parameter]:
+    """Once descriptors are rewritten to pointers, a kernel takes shape and strides twice."""
+    element, _, block = type.partition("<")[2].partition("[")
+    rank = block.partition("]")[0].count(",") + 1
+    sizes = [
+        Parameter(f"{name}.{field}[{axis}]", "i64", _then(get, attrgetter(field), itemgetter(axis)))
+        for field in ("shape", "strides")
+        for axis in range(rank)
+    ]
+    yield Parameter(name, f"*{element}", _then(get, attrgetter("base")))
+    yield from sizes
+    yield Parameter(f"{name}.padding", "u1", lambda args: get(args).padding == "nan")
+    if has_rounding:
+        yield Parameter(f"{name}.round_f32_to_tf32", "u1", _then(get, attrgetter("round_f32_to_tf32")))
+    yield from sizes
+
+
+def flatten(source: Any, count: int) -> list[Parameter]:
+    """The `count` parameters of the compiled kernel."""
+    constants = getattr(source, "constants", {})
+
+    def visit(name: str, type: Any, path: tuple[int, ...], get: Getter, has_rounding: bool) -> Iterator[Parameter]:
+        if path in constants or type == "constexpr":
+            return
+        if isinstance(type, tuple):
+            labels = [f".{field}" for field in getattr(type, "_fields", ())] or [f"[{i}]" for i in range(len(type))]
+            for i, (label, inner) in enumerate(zip(labels, type, strict=True)):
+                yield from visit(name + label, inner, (*path, i), _then(get, itemgetter(i)), has_rounding)
+        elif type.startswith("tensordesc"):
+            yield from _descriptor_parts(name, type, get, has_rounding)
+        else:
+            yield Parameter(name, type, get)
+
+    names = source.fn.arg_names if hasattr(source, "fn") else list(source.signature)
+    for has_rounding in (False, True):
+        parameters = [
+            parameter
+            for index, name in enumerate(names)
+            for parameter in visit(
+                str(name), source.signature.get(name, "constexpr"), (index,), itemgetter(index), has_rounding
+            )
+        ]
+        if len(parameters) == count:
+            return parameters
+    raise TypeError(f"triton-san cannot match the signature {source.signature} to the kernel's {count} parameters")
+
+
+def as_tensor(argument: Any) -> torch.Tensor | None:
+    """Sees through `triton.reinterpret`. None for any other pointer, whose bounds are then unknown."""
+    argument = argument if isinstance(argument, torch.Tensor) else getattr(argument, "base", None)
+    return argument if isinstance(argument, torch.Tensor) else None
+
+
+def _bits_of_integer(number: Any) -> int:
+    return int(number) & _ALL_BITS
+
+
+def _encoder_for(element: str) -> Callable[[Any], int] | None:
+    """What turns a scalar into a word. None for a pointer."""
+    if element == "ptr":
+        return None
+    if element not in FLOAT_FORMATS:
+        return _bits_of_integer
+    if element == "f64":
+        return lambda number: struct.unpack("<Q", struct.pack("<d", number))[0]
+    if element == "f32":
+        return lambda number: c_uint32.from_buffer(c_float(number)).value
+    dtype = {"f16": torch.float16, "bf16": torch.bfloat16}[element]
+    return lambda number: int(torch.tensor(float(number), dtype=dtype).view(torch.int16)) & 0xFFFF
+
+
+def _address_of(pointer: Any) -> int:
+    return pointer.data_ptr() if hasattr(pointer, "data_ptr") else _bits_of_integer(pointer or 0)
+
+
+def _tensor_words(tensor: torch.Tensor, storage: Any, unwritten: storages.Unwritten | None) -> tuple[int, ...]:
+    begin = storage.data_ptr()
+    pattern, window = (unwritten.pattern & _ALL_BITS, unwritten.window) if unwritten else (0, 0)
+    axes = (
+        (tensor.numel(), 1) if tensor.is_contiguous() else (*chain(*zip(tensor.shape, tensor.stride(), strict=True)),)
+    )
+    size, data = storage.nbytes() if begin else 0, _data_pointer(tensor)
+    return TensorHeader(begin, size, pattern, window, data, tensor.element_size(), len(axes) // 2) + axes
+
+
+def tensor_facts(name: str, argument: Any) -> TensorFacts:
+    tensor = as_tensor(argument)
+    if tensor is None:
+        return TensorFacts(name)
+    with torch._C.DisableTorchFunction():
+        storage, size = tensor.untyped_storage(), tensor.element_size()
+        begin = storage.data_ptr()
+        return TensorFacts(
+            name,
+            str(argument.dtype).removeprefix("torch."),
+            tuple(tensor.shape),
+            tensor.stride(),
+            size,
+            begin + tensor.storage_offset() * size,
+            range(begin, begin + (begin and storage.nbytes())),
+            storages.allocated_at(storage),
+        )
+
+
+class Packer:
+    def __init__(self, parameters: list[Parameter], description: Description, follows_unwritten: bool) -> None:
+        self.tensors = [
+            parameter for parameter, element in zip(parameters, description.parameters, strict=True) if element == "ptr"
+        ]
+        self._uses = description.uses if follows_unwritten else [0] * len(description.uses)
+        self._steps = [
+            (parameter.get, _encoder_for(element))
+            for parameter, element in zip(parameters, description.parameters, strict=True)
+        ]
+
+    def pack(self, arguments: Sequence[Any]) -> tuple[list[int], list[int]]:
+        """The words that follow the `LaunchHeader`, and the origins that hold unwritten values."""
+        values: list[int] = []
+        tensors: list[int] = []
+        unwritten = []
+        origin = 0
+        with torch._C.DisableTorchFunction():
+            for get, to_bits in self._steps:
+                argument = get(arguments)
+                if to_bits:
+                    values.append(to_bits(argument))
+                    continue
+                if (tensor := as_tensor(argument)) is None:
+                    values.append(_address_of(argument))
+                    tensors += _UNBOUNDED
+                else:
+                    storage, use = tensor.untyped_storage(), self._uses[origin]
+                    state = storages.find_unwritten(storage) if use & _READS_OLD_VALUES else None
+                    values.append(_data_pointer(tensor) if tensor is argument else argument.data_ptr())
+                    tensors += _tensor_words(tensor, storage, state)
+                    if state and use & (Use.READS | Use.READS_ATOMICALLY):
+                        unwritten.append(origin)
+                origin += 1
+        return values + tensors, unwritten

@@ -1,0 +1,119 @@
+"""Launches a compiled kernel of any language, and hands what the runtime found to the checks and the recorder."""
+
+import os
+import struct
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from triton_san import settings
+from triton_san.abi import LaunchHeader, Status, Tool
+from triton_san.description import Description
+from triton_san.launch.arguments import Packer, Parameter, tensor_facts
+from triton_san.launch.loader import LoadedKernel
+from triton_san.process import runtime
+from triton_san.process.progress import Progress
+from triton_san.report.recorder import recorder
+from triton_san.target import Target
+
+Grid = tuple[int, int, int]
+
+_GRID_LIMITS = (2**31 - 1, 65535, 65535)
+
+_turn = threading.Lock()  # launches from several threads take turns, as on one stream
+
+
+def _renew_lock() -> None:
+    global _turn
+    _turn = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
+
+
+class Executable:
+    """`build` compiles the kernel for a target: `target` itself, or a variant that some launch's arguments need.
+
+    `constants` gives what a report should say of the values that were fixed at compile time, given the arguments.
+    """
+
+    def __init__(
+        self,
+        description: Description,
+        parameters: list[Parameter],
+        target: Target,
+        build: Callable[[Target], tuple[bytes, Description]],
+        constants: Callable[[Sequence[Any]], dict[str, str]],
+    ) -> None:
+        self.description, self.target, self._build, self._constants = description, target, build, constants
+        self.packer = Packer(parameters, description, target.tool == Tool.ASAN)
+        self._variants: dict[tuple[int, ...], LoadedKernel] = {}
+        root = description.functions[-1] if description.functions else None
+        self.label = f"{description.name} ({root.file if root else ''}:{root.line if root else 0})"
+
+    def check_grid(self, grid: Grid) -> None:
+        (x, y, z), (most_x, most_y, most_z) = grid, _GRID_LIMITS
+        if not (0 <= x <= most_x and 0 <= y <= most_y and 0 <= z <= most_z):
+            raise RuntimeError(
+                f"the grid {grid} of {self.description.name} is outside CUDA's limits, 0 to {_GRID_LIMITS}"
+            )
+
+    def _load(self, unwritten: tuple[int, ...]) -> LoadedKernel:
+        code, description = self._build(replace(self.target, unwritten=frozenset(unwritten)))
+        self._variants[unwritten] = LoadedKernel(code, description, self.target.tool)
+        return self._variants[unwritten]
+
+    def launch(self, grid: Grid, arguments: Sequence[Any]) -> None:
+        if 0 in grid:
+            return
+        words, found = self.packer.pack(arguments)
+        unwritten = tuple(found)
+        kernel = self._variants.get(unwritten) or self._load(unwritten)
+        header = LaunchHeader(kernel.address, *grid)
+        packed = struct.pack(f"{len(header) + len(words)}Q", *header, *words)
+        library = runtime.library()
+        with _turn:
+            if self.target.tool:
+                recorder.count_launch(self.label)
+            status = None
+            try:
+                status = library.launch(packed)
+            finally:  # Ctrl-C may come before the status is in hand
+                status = library.status() if status is None else status
+                if status != Status.CLEAN or self.target.instrument_all:
+                    self._finish_and_report(status, kernel, grid, arguments)
+
+    def _finish_and_report(self, status: int, kernel: LoadedKernel, grid: Grid, arguments: Sequence[Any]) -> None:
+        """Resumes a long launch until it ends, and reports its faults at each pause and at the end."""
+        from triton_san import checks
+        from triton_san.diagnosis.facts import LaunchFacts
+
+        library = runtime.library()
+        tensors = [tensor_facts(tensor.name, tensor.get(arguments)) for tensor in self.packer.tensors]
+        launch = LaunchFacts(kernel.description, grid, tensors, self._constants(arguments))
+        is_watched = self.target.tool or not settings.current().tool
+        halts = False
+
+        def report() -> None:
+            nonlocal halts
+            faults = checks.read_faults(launch, library.take_faults(), has_ended=library.status() != Status.PAUSED)
+            for finding, ask_sanitizer in checks.explain(launch, faults) if is_watched else ():
+                halts |= recorder.submit(finding, ask_sanitizer)
+
+        try:
+            with Progress(self.description.name) as progress:
+                while status == Status.PAUSED and not halts:
+                    report()
+                    progress.show(f"{library.programs_started()} of {grid[0] * grid[1] * grid[2]} programs started")
+                    status = library.resume()
+        finally:
+            library.cancel()
+            while library.status() == Status.PAUSED:
+                library.resume()
+            try:
+                report()
+            finally:
+                library.release()
+        if halts:
+            recorder.halt()

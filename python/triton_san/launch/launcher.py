@@ -1,0 +1,73 @@
+"""The launcher that Triton makes for each compiled kernel."""
+
+import operator
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from triton_san import settings
+from triton_san.compile import pipeline
+from triton_san.compile.options import CompileOptions
+from triton_san.description import Description
+from triton_san.frontends.triton.normalize import read_kernel
+from triton_san.launch.arguments import flatten
+from triton_san.launch.execution import Executable
+from triton_san.target import Target
+
+_LONGEST_CONSTANT = 40
+
+
+def _show_constant(value: Any) -> str:
+    text = getattr(value, "__name__", None) or str(getattr(value, "value", value))
+    return text if len(text) <= _LONGEST_CONSTANT else text[: _LONGEST_CONSTANT - 3] + "..."
+
+
+def _constants(source: Any, arguments: Sequence[Any]) -> dict[str, str]:
+    pairs = zip(getattr(getattr(source, "fn", None), "params", ()), arguments, strict=False)
+    return {parameter.name: _show_constant(value) for parameter, value in pairs if parameter.is_constexpr}
+
+
+def _build(metadata: Any, plain: tuple[bytes, Description], target: Target) -> tuple[bytes, Description]:
+    """Triton has compiled the kernel itself. Few launches need a variant."""
+    if not target.unwritten:
+        return plain
+    return pipeline.build(metadata.name, metadata.hash, lambda: read_kernel(metadata.generic_ttir), target)
+
+
+class Launcher:
+    def __init__(self, source: Any, metadata: Any) -> None:
+        self.source, self.metadata = source, metadata
+        self._executable: Executable | None = None
+
+    def _prepare(self, code: bytes) -> Executable:
+        description = Description.from_json(self.metadata.description)
+        self._executable = Executable(
+            description,
+            flatten(self.source, len(description.parameters)),
+            CompileOptions.of(settings.current()).target(description.name, self.metadata.debug),
+            partial(_build, self.metadata, (code, description)),
+            partial(_constants, self.source),
+        )
+        return self._executable
+
+    def __call__(
+        self,
+        x: int,
+        y: int,
+        z: int,
+        stream: Any,
+        code: bytes,
+        packed: Any,
+        launch_metadata: Any,
+        on_enter: Any,
+        on_exit: Any,
+        *arguments: Any,
+    ) -> None:
+        executable = self._executable or self._prepare(code)
+        grid = operator.index(x), operator.index(y), operator.index(z)
+        executable.check_grid(grid)
+        if on_enter:
+            on_enter(launch_metadata)
+        executable.launch(grid, arguments)
+        if on_exit:
+            on_exit(launch_metadata)

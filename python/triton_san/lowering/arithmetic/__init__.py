@@ -1,0 +1,1 @@
+"""Rules for operations that compute each lane from the same lane of their operands."""

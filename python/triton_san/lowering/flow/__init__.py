@@ -1,0 +1,1 @@
+"""Rules for branches, loops, and a program's place in the grid."""

@@ -1,0 +1,1 @@
+"""Rules for operations that mix lanes."""

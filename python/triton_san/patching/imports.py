@@ -1,0 +1,96 @@
+"""Runs code when a module has been imported, without importing it."""
+
+import gc
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class _Watcher:
+    def __init__(
+        self, name: str, callback: Callable[[], None], around: Callable[[], AbstractContextManager[None]]
+    ) -> None:
+        self.name, self.callback, self.around = name, callback, around
+        self.searching = False
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> ModuleSpec | None:
+        if name != self.name or self.searching:
+            return None
+        self.searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.searching = False
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_tell(module: ModuleType) -> None:
+                with self.around():
+                    execute(module)
+                if module.__name__ == self.name and self in sys.meta_path:
+                    sys.meta_path.remove(self)
+                    self.callback()
+
+            spec.loader.exec_module = execute_and_tell  # type: ignore[method-assign]
+        return spec
+
+
+class _LateWatcher:
+    """For a module whose import has begun. It looks again at each later import."""
+
+    def __init__(self, name: str, callback: Callable[[], None]) -> None:
+        self.name, self.callback = name, callback
+        self.has_told = False  # it can't leave sys.meta_path while Python is walking that list
+
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: Any = None) -> None:
+        if not self.has_told and _is_imported(self.name):
+            self.has_told = True
+            self.callback()
+
+
+def _is_imported(name: str) -> bool:
+    return name in sys.modules and not getattr(getattr(sys.modules[name], "__spec__", None), "_initializing", False)
+
+
+def after_import(name: str, callback: Callable[[], None]) -> None:
+    if _is_imported(name):
+        callback()
+    elif name in sys.modules:
+        sys.meta_path.insert(0, _LateWatcher(name, callback))
+    else:
+        sys.meta_path.insert(0, _Watcher(name, callback, nullcontext))
+
+
+def before_import(name: str, callback: Callable[[], None]) -> None:
+    """Calls back when a module is in `sys.modules`, and is about to run."""
+
+    @contextmanager
+    def tell_first() -> Iterator[None]:
+        callback()
+        yield
+
+    sys.meta_path.insert(0, _Watcher(name, lambda: None, tell_first))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            if not gc.get_freeze_count():  # the round trip moves every object to the oldest generation
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
+
+
+def import_without_collecting(name: str) -> None:
+    """A large import makes almost no garbage, and looking for it is slow in a sanitizer's sparse heap."""
+    if name not in sys.modules:
+        sys.meta_path.insert(0, _Watcher(name, lambda: None, _collector_paused))

@@ -1,0 +1,134 @@
+"""What this process knows about storages beyond what torch does: which are unwritten, and which were freed."""
+
+import mmap
+import os
+import random
+import struct
+import weakref
+from collections import OrderedDict
+from ctypes import CDLL, c_int, c_long, c_size_t, c_void_p
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from triton_san.process import runtime
+from triton_san.process.callers import user_frame
+from triton_san.report.finding import Frame
+
+_UNWRITTEN, _ALLOCATED_AT, _WATCHED = "_triton_san_unwritten", "_triton_san_allocated_at", "_triton_san_watched"
+_LAZY_BYTES = 16 << 20  # from this size on, pages get the pattern only when they are touched
+_MAP_FIXED = 0x10
+_SURE_WITH_FOUR_BYTES = 1 << 18  # in a larger storage of integers, four bytes could match by chance
+_LIFETIMES_KEPT = 4096
+
+_random = random.Random(0)
+
+
+def _new_pattern() -> int:
+    """As any float it is a tiny negative number, which does little harm to a program that reads it on the host."""
+    return int.from_bytes(
+        bytes(byte for _ in range(4) for byte in (_random.randrange(1, 256), 0x81)), "little", signed=True
+    )
+
+
+@dataclass
+class Unwritten:
+    """Memory from torch.empty is filled with a pattern. Whoever writes to it, the pattern goes."""
+
+    pattern: int
+    window: int  # how many aligned bytes must match
+    position: int = 0  # no earlier byte is unwritten
+
+
+@cache
+def _pattern_file() -> tuple[int, int]:
+    pattern, descriptor = _new_pattern(), os.memfd_create("triton-san-unwritten")
+    with open(descriptor, "wb", closefd=False) as file:
+        file.write(struct.pack("<q", pattern) * (_LAZY_BYTES // 8))
+    return pattern, descriptor
+
+
+def _fill_lazily(begin: int, size: int) -> int:
+    """Maps copy-on-write pages of the pattern over a large allocation, which has its mapping to itself."""
+    pattern, descriptor = _pattern_file()
+    first, end = begin + -begin % mmap.PAGESIZE, (begin + size) // mmap.PAGESIZE * mmap.PAGESIZE
+    map_pages = CDLL(None).mmap
+    map_pages.restype, map_pages.argtypes = c_void_p, [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
+    for start in range(first, end, _LAZY_BYTES):
+        rights, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
+        if map_pages(start, min(_LAZY_BYTES, end - start), rights, flags, descriptor, 0) != start:
+            raise MemoryError(f"triton-san could not map {size} bytes for torch.empty")
+    for start, stop in ((begin, first), (end, begin + size)):
+        runtime.library().fill_unwritten(start, stop - start, pattern)
+    return pattern
+
+
+def mark_unwritten(storage: Any, holds_floats: bool) -> None:
+    """For a storage that was just allocated. `holds_floats` says that they have at least a bf16's range."""
+    begin, size = storage.data_ptr(), storage.nbytes()
+    if size < 4 or begin % 8 or not begin:
+        return
+    if size >= _LAZY_BYTES:
+        pattern = _fill_lazily(begin, size)
+    else:
+        pattern = _new_pattern()
+        runtime.library().fill_unwritten(begin, size, pattern)
+    setattr(storage, _UNWRITTEN, Unwritten(pattern, 4 if holds_floats or size <= _SURE_WITH_FOUR_BYTES else 8))
+
+
+def find_unwritten(storage: Any) -> Unwritten | None:
+    """None unless some of the storage is still unwritten. All calls together read it at most once."""
+    state: Unwritten | None = getattr(storage, _UNWRITTEN, None)
+    if state:
+        find = runtime.library().find_unwritten
+        state.position = find(storage.data_ptr(), storage.nbytes(), state.position, state.pattern, state.window)
+        if state.position < 0:
+            delattr(storage, _UNWRITTEN)
+            return None
+    return state
+
+
+def restore_unwritten(storage: Any, state: Unwritten) -> None:
+    """For a storage whose bytes have been put back as they were when `find_unwritten` gave `state`."""
+    setattr(storage, _UNWRITTEN, replace(state))
+
+
+def note_allocation(storage: Any) -> None:
+    setattr(storage, _ALLOCATED_AT, user_frame())
+
+
+def allocated_at(storage: Any) -> Frame | None:
+    return getattr(storage, _ALLOCATED_AT, None)
+
+
+@dataclass
+class Lifetime:
+    """Of a storage whose address the program has taken, and so may have put in a table."""
+
+    begin: int
+    size: int
+    allocated_at: Frame | None
+    taken_at: Frame | None
+    freed_at: Frame | None = None
+
+
+_freed: OrderedDict[int, Lifetime] = OrderedDict()
+
+
+def _note_free(lifetime: Lifetime) -> None:
+    lifetime.freed_at = user_frame()
+    _freed.pop(lifetime.begin, None)
+    _freed[lifetime.begin] = lifetime
+    if len(_freed) > _LIFETIMES_KEPT:
+        _freed.popitem(last=False)
+
+
+def note_address_taken(storage: Any) -> None:
+    if not hasattr(storage, _WATCHED):
+        setattr(storage, _WATCHED, True)
+        lifetime = Lifetime(storage.data_ptr(), storage.nbytes(), allocated_at(storage), user_frame())
+        weakref.finalize(storage, _note_free, lifetime).atexit = False
+
+
+def find_freed(address: int) -> Lifetime | None:
+    return next((one for one in reversed(list(_freed.values())) if 0 <= address - one.begin < one.size), None)

@@ -1,0 +1,23 @@
+"""What a kernel is compiled for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from triton_san.abi import Level, Tool
+
+_VECTOR_LANES = {Level.BASELINE: 4, Level.AVX2: 8, Level.AVX512: 16}
+
+
+@dataclass(frozen=True)
+class Target:
+    tool: Tool
+    level: Level
+    has_function: Callable[[str], bool]  # whether the runtime has a function, such as "__nv_sinf:f32,f32"
+    debug: bool = False  # the kernel's own switch, which turns its assertions on under any tool
+    instrument_all: bool = False
+    variables: bool = False  # keep named values where a debugger can find them
+    unwritten: frozenset[int] = frozenset()  # the origins that hold values that nothing wrote
+
+    @property
+    def vector_lanes(self) -> int:
+        return _VECTOR_LANES[self.level]

@@ -1,1 +1,0 @@
-"""Triton's IR as typed data. Every difference between Triton versions ends in this package."""

@@ -1,0 +1,27 @@
+// The checks that subscribe to events. Where two object to a lane, the earlier one's objection stands.
+//
+// A check that only exports functions for kernels to call is a .cpp file here, and needs no entry.
+#pragma once
+
+#include "checks/barriers.h"
+#include "checks/bounds.h"
+#include "checks/deadlocks.h"
+#include "checks/lane_conflicts.h"
+#include "checks/overflow.h"
+#include "checks/races.h"
+#include "checks/taints.h"
+#include "checks/unwritten.h"
+
+namespace triton_san {
+
+using AllChecks = CheckList< //
+    Taints,                  //
+    Overflow,                //
+    Bounds,                  //
+    Unwritten,               //
+    Races,                   //
+    LaneConflicts,           //
+    Barriers,                //
+    Deadlocks>;
+
+} // namespace triton_san

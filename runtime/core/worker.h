@@ -1,0 +1,75 @@
+// A worker runs programs one after another, on a thread or a fiber, and holds the state of the one that is running.
+#pragma once
+
+#include "core/fiber.h"
+#include "core/launch.h"
+#include "footprint/footprint.h"
+#include "memory/plan.h"
+#include "memory/trace.h"
+
+namespace triton_san {
+
+struct Worker {
+  // Takes turns from the launch until none is left.
+  void run_turns();
+  // Abandons this program and goes on with the next.
+  [[noreturn]] void stop();
+  // Called between programs and on every loop's back edge, so that a launch can pause or be cancelled.
+  void poll() {
+    if (--polls_left < 0)
+      check_in();
+  }
+  // Ends an iteration of a loop that reads memory to decide whether to go on. It is `idle` if nothing
+  // that the decision depends on has changed since the last.
+  void iterate(bool idle);
+  // Lets the other programs of a cooperative launch run.
+  void give_way();
+  // Ends a stretch of the program in which its lanes may overtake each other.
+  void barrier();
+
+  template <class Describe> void report(const FaultKey &key, Describe describe) const {
+    launch->faults.record(key, program, describe);
+  }
+
+  Access access; // first, because kernels write to it through their Worker pointer
+
+  Launch *launch = nullptr;
+  i64 program = 0; // the number of the one that is running
+  i64 polls_left = 0;
+  i64 idle_iterations = 0;
+  bool is_helper = false; // runs on one of the pool's threads
+  bool retiring = false;  // takes no further turn
+  void *resume_point[5] = {};
+  Fiber fiber;
+  Pages arena;
+
+  Plan plan;
+  Tracer tracer;
+  Footprint footprint;
+  std::vector<std::vector<u8>> counts; // for each tensor, a helper's private share of its counters
+  void *sanitizer_fiber = nullptr;     // TSan's thread for this program, under --instrument-all
+
+  // The last read that a loop's exit depended on.
+  struct {
+    i64 site, origin;
+    u64 address, value;
+  } wait{};
+
+private:
+  void check_in();
+  void run_one();
+};
+
+// One execution of a site.
+struct Event {
+  Worker &worker;
+  i64 number;
+  const SiteTraits &site;
+  u64 pc; // just after the kernel's call
+
+  Event(Worker *running, i64 site_number, void *return_address)
+      : worker(*running), number(site_number), site(running->launch->kernel->sites[site_number]),
+        pc(reinterpret_cast<u64>(return_address)) {}
+};
+
+} // namespace triton_san
