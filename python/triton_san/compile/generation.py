@@ -13,6 +13,7 @@ from triton_san.report.recorder import recorder
 
 patches = Patches()
 _latest = threading.local()
+_parsing = threading.RLock()
 
 
 class _WatchedOptions:
@@ -54,3 +55,10 @@ def _make_ir(stock: Callable[..., Any], source: Any, target: Any, options: Any, 
     _latest.name, _latest.has_read_warps = source.name, False
     with step():
         return stock(source, target, _WatchedOptions(options), *args, **kwargs)
+
+
+@patches.wrap("triton.runtime.jit:JITCallable.parse", "compile autotune configs on several threads")
+def _parse_in_turn(stock: Callable[[Any], Any], function: Any) -> Any:
+    """Python 3.11 has one count of `ast.parse`'s depth for all threads, and raises if two disturb it."""
+    with _parsing:
+        return stock(function)
