@@ -55,10 +55,11 @@ def test_high_half_of_a_product(dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.uint32, np.int64, np.uint64])
-def test_oversized_shifts_lose_every_bit(dtype):
+def test_oversized_shifts_lose_every_bit(dtype, found):
     x = random_integers(dtype, 64)
     amount = (8 * x.itemsize + np.arange(64) ** 2).astype(dtype)
     check({"x << amount": x * 0, "x >> amount": exactly(lambda a: a >> 64, x)}, x=x, amount=amount)
+    assert {finding.kind for finding in found} == {"shift-out-of-range"}
 
 
 @pytest.mark.parametrize("shape", [(), (16,)])

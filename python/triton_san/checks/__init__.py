@@ -23,6 +23,7 @@ _INDEX = (
     "bounds",
     "overflow",
     "division",
+    "shifts",
     "unwritten",
     "hints",
     "assertions",
