@@ -156,7 +156,16 @@ def test_tiles_of_tritons_largest_size(found):
     assert torch.equal(out, x) and torch.equal(sums, x.view(1024, 1024).sum(0)) and found == []
 
 
-@pytest.mark.parametrize("grid", [(2**31,), (1, 65536), (1, 1, 65536), (-1,)])
-def test_grid_past_cudas_limits_is_refused(grid):
+@pytest.mark.parametrize("grid", [(2**31,), (1, 65536), (1, 1, 65536), (-1, -1)])
+def test_grid_past_cudas_limits_is_refused(grid, found):
     with pytest.raises(RuntimeError, match="outside CUDA's limits"):
         triton.jit(count)[grid](torch.zeros(8, dtype=torch.int32), 8)
+    [finding] = found
+    assert finding.kind == "launch-limit" and "triton.jit(count)[grid]" in finding.sites[0].stack[0].source
+
+
+@pytest.mark.parametrize("grid", [(-1,), (0, 70000)])
+def test_grid_without_programs_runs_nothing(grid, found):
+    out = torch.zeros(8, dtype=torch.int32)
+    triton.jit(count)[grid](out, 8)
+    assert not out.any() and found == []

@@ -31,6 +31,7 @@ _INDEX = (
     "lane_conflicts",
     "barriers",
     "deadlocks",
+    "limits",
     "sanitizer",
 )
 CHECKS: list[Check] = [import_module(f"{__name__}.{name}").CHECK for name in _INDEX]

@@ -9,17 +9,16 @@ from typing import Any
 
 from triton_san import settings
 from triton_san.abi import LaunchHeader, Status, Tool
+from triton_san.cards import GRID_LIMITS
 from triton_san.description import Description
+from triton_san.launch import events
 from triton_san.launch.arguments import Packer, Parameter, tensor_facts
+from triton_san.launch.events import Grid, Launch
 from triton_san.launch.loader import LoadedKernel
 from triton_san.process import runtime
 from triton_san.process.progress import Progress
 from triton_san.report.recorder import recorder
 from triton_san.target import Target
-
-Grid = tuple[int, int, int]
-
-_GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
 _turn = threading.Lock()  # launches from several threads take turns, as on one stream
 
@@ -53,10 +52,15 @@ class Executable:
         self.label = f"{description.name} ({root.file if root else ''}:{root.line if root else 0})"
 
     def check_grid(self, grid: Grid) -> None:
-        (x, y, z), (most_x, most_y, most_z) = grid, _GRID_LIMITS
-        if not (0 <= x <= most_x and 0 <= y <= most_y and 0 <= z <= most_z):
+        """Raises where a GPU would. Triton launches only a grid whose extents have a positive product."""
+        (x, y, z), (most_x, most_y, most_z) = grid, GRID_LIMITS
+        if not (0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z) and x * y * z > 0:
+            from triton_san.checks.limits import grid_finding
+
+            if self.target.tool:
+                recorder.report(grid_finding(self.description.name, grid))
             raise RuntimeError(
-                f"the grid {grid} of {self.description.name} is outside CUDA's limits, 0 to {_GRID_LIMITS}"
+                f"the grid {grid} of {self.description.name} is outside CUDA's limits, 1 to {GRID_LIMITS}"
             )
 
     def _load(self, unwritten: tuple[int, ...]) -> LoadedKernel:
@@ -65,8 +69,15 @@ class Executable:
         return self._variants[unwritten]
 
     def launch(self, grid: Grid, arguments: Sequence[Any]) -> None:
-        if 0 in grid:
+        if min(grid) <= 0:
             return
+        if events.interposers:
+            events.dispatch(Launch(self, grid, arguments), lambda last: last.executable.run(last.grid, last.arguments))
+        else:
+            self.run(grid, arguments)
+
+    def run(self, grid: Grid, arguments: Sequence[Any]) -> None:
+        """The launch itself, which no interposer sees."""
         words, found = self.packer.pack(arguments)
         unwritten = tuple(found)
         kernel = self._variants.get(unwritten) or self._load(unwritten)

@@ -9,6 +9,7 @@ import functools
 import importlib.util
 import pkgutil
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -84,6 +85,7 @@ class Patches:
 
     def __init__(self) -> None:
         self._pending: list[Patch] = []
+        self._applying = threading.RLock()  # a second thread must not go on while the first is half way
 
     def add(self, patch: Patch) -> None:
         self._pending.append(patch)
@@ -112,5 +114,6 @@ class Patches:
 
     def apply(self) -> None:
         """Applies each patch once: now, or else as soon as its target's module has been imported."""
-        while self._pending:
-            self._pending.pop(0).apply_on_import()
+        with self._applying:
+            while self._pending:
+                self._pending.pop(0).apply_on_import()

@@ -1,15 +1,46 @@
-"""Finds the line of the user's own Python code that is running."""
+"""Finds the lines of the user's own Python code that are running."""
 
+import linecache
 import sys
+from collections.abc import Iterator
+from itertools import islice
 from types import FrameType
 
-from triton_san.report.finding import Frame
+from triton_san.report.finding import Frame, Site
 
-_LIBRARIES = ("triton", "triton_san", "torch", "weakref", "contextlib", "functools")
+_LIBRARIES = {"triton", "triton_san", "torch", "weakref", "contextlib", "functools"}
+_RUNNERS = {"runpy", "_pytest", "pluggy", "unittest", "threading"}  # what lies beyond these only started the code
+_DEEPEST = 8
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def _user_frames() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe(1)
+    while frame and _package(frame) in _LIBRARIES:
+        frame = frame.f_back
+    while frame:
+        if _package(frame) not in _LIBRARIES:
+            yield frame
+        frame = frame.f_back if frame.f_back and _package(frame.f_back) not in _RUNNERS else None
 
 
 def user_frame() -> Frame | None:
-    frame: FrameType | None = sys._getframe(1)
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
-        frame = frame.f_back
+    frame = next(_user_frames(), None)
     return Frame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def user_stack() -> list[Frame]:
+    """Innermost first, with the text of each line."""
+    places = ((frame.f_code, frame.f_lineno) for frame in islice(_user_frames(), _DEEPEST))
+    return [
+        Frame(code.co_name, code.co_filename, line, source=linecache.getline(code.co_filename, line).rstrip())
+        for code, line in places
+    ]
+
+
+def host_site(label: str = "", argument: str | None = None, access: str | None = None) -> Site:
+    """The site of a finding in host code. It belongs to no program."""
+    return Site(access, argument, [], user_stack(), label=label)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, TypeVar
 
+from triton_san.report import sections
 from triton_san.report.kinds import ERROR, KINDS
 
 T = TypeVar("T")
@@ -65,7 +66,9 @@ class Finding:
     def identity(self) -> Hashable:
         """Findings with one identity are reported as one."""
         sites = self.sites if KINDS[self.kind].two_sided else self.sites[:1]
-        places = frozenset((site.argument, *((f.file, f.line, f.column) for f in site.stack)) for site in sites)
+        # A host's line is one fault, whoever called it. A kernel's helper is compiled anew for each caller.
+        stacks = ((site.argument, site.stack if site.program else site.stack[:1]) for site in sites)
+        places = frozenset((argument, *((f.file, f.line, f.column) for f in stack)) for argument, stack in stacks)
         return self.kind, self.kernel, places or self.message
 
     def to_json(self) -> dict[str, Any]:
@@ -100,6 +103,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     suppressed: int = 0
     unchecked: list[str] = field(default_factory=list)  # why something could not be checked
+    sections: dict[str, Any] = field(default_factory=dict)  # see sections.py
 
     @property
     def errors(self) -> int:
@@ -118,4 +122,5 @@ def merge_reports(reports: Sequence[Report]) -> Report:
         merge_findings(finding for report in reports for finding in report.findings),
         sum(report.suppressed for report in reports),
         list(dict.fromkeys(reason for report in reports for reason in report.unchecked)),
+        sections.join(report.sections for report in reports),
     )

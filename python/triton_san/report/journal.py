@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from triton_san.report import sections
 from triton_san.report.finding import Finding, Report, merge_findings
 
 HALT_FILE = "halt"  # its presence asks the command line to end the command
@@ -81,7 +82,7 @@ def gather(directory: Path, tool: str, patience: float = 0) -> Report:
     unchecked: dict[str, None] = {} if _writers_end(directory, patience) else {_OUTLIVED: None}
     if_idle: dict[str, None] = {}  # what may explain a run in which no kernel was launched
     kept: list[Finding] = []
-    suppressed = set()
+    suppressed, parts = set(), []
     for path in sorted(directory.glob("*.jsonl")):
         counts = _read_counts(path.with_suffix(".counts"))
         launches += counts.get(_LAUNCHES, 0)
@@ -91,6 +92,8 @@ def gather(directory: Path, tool: str, patience: float = 0) -> Report:
                 kernels.add(fact["kernel"])
             elif "unchecked" in fact:
                 unchecked[fact["unchecked"]] = None
+            elif "section" in fact:
+                parts.append({fact["section"]: fact["fact"]})
             elif "if_idle" in fact:
                 if_idle[fact["if_idle"]] = None
             else:
@@ -101,4 +104,4 @@ def gather(directory: Path, tool: str, patience: float = 0) -> Report:
             else:
                 kept.append(replace(finding, count=counts.get(slot) or finding.count))
     reasons = list(unchecked if launches else unchecked | if_idle)
-    return Report(tool, launches, sorted(kernels), merge_findings(kept), len(suppressed), reasons)
+    return Report(tool, launches, sorted(kernels), merge_findings(kept), len(suppressed), reasons, sections.join(parts))

@@ -3,6 +3,7 @@
 import json
 
 from triton_san import __version__
+from triton_san.report import sections
 from triton_san.report.finding import Finding, Report
 from triton_san.report.kinds import KINDS
 
@@ -19,6 +20,7 @@ def render(report: Report) -> str:
         "suppressed": report.suppressed,
         "unchecked": report.unchecked,
         "findings": [finding.to_json() for finding in report.findings],
+        **report.sections,
     }
     return json.dumps(document, indent=1) + "\n"
 
@@ -32,6 +34,7 @@ def parse(data: bytes) -> Report:
         if unknown := {finding.kind for finding in findings} - KINDS.keys():
             raise ValueError(f"it has kinds that this triton-san doesn't know: {', '.join(sorted(unknown))}")
         optional = {name: document[name] for name in ("kernels", "suppressed", "unchecked") if name in document}
-        return Report(document["tool"], document["launches"], findings=findings, **optional)
+        parts = sections.join([{name: document[name] for name in sections.INDEX if name in document}])
+        return Report(document["tool"], document["launches"], findings=findings, sections=parts, **optional)
     except (KeyError, TypeError, AttributeError, UnicodeDecodeError, json.JSONDecodeError) as error:
         raise ValueError(f"it is not a triton-san report ({error!r})") from error

@@ -96,6 +96,17 @@ class Recorder:
         suppressed |= is_excused
         return chosen.halt and not suppressed and (finding.severity == ERROR or chosen.strict)
 
+    def report(self, finding: Finding) -> None:
+        """For a finding that is made outside a launch, where the run can halt at once."""
+        if self.submit(finding):
+            self.halt()
+
+    def add_fact(self, section: str, fact: object) -> None:
+        """Gives a section of the report a piece of JSON data; see `report/sections.py`."""
+        with self._lock:
+            if settings.current().is_gathered:
+                self._journal.add(section=section, fact=fact)
+
     def _write(self, finding: Finding, suppressed: bool) -> None:
         key = finding.identity, suppressed, *finding.tests
         is_new = key not in self._entries

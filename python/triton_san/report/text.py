@@ -8,6 +8,7 @@ from typing import TextIO
 
 from triton_san.report.finding import Finding, Frame, Report, Site
 from triton_san.report.kinds import ERROR
+from triton_san.report.sections import section
 
 _RED, _YELLOW, _BLUE, _BOLD = "1;31", "1;33", "1;34", "1"
 _TESTS_NAMED = 3
@@ -98,10 +99,12 @@ def summary(report: Report) -> str:
         if not report.launches
         else "NOT everything was checked" * bool(report.unchecked)
     )
-    return f"triton-san {report.tool}: {', '.join(counts)} in {work}{f'; {caveat}' if caveat else ''}"
+    remarks = [*(section(name).summary(value) for name, value in report.sections.items()), caveat]
+    return "; ".join([f"triton-san {report.tool}: {', '.join(counts)} in {work}", *filter(None, remarks)])
 
 
 def render(report: Report, style: Style) -> str:
     parts = [render_finding(finding, style) for finding in report.findings]
     parts += [f"{style.paint(_YELLOW, 'not checked')}: {reason}\n" for reason in report.unchecked]
+    parts += [line for name, value in report.sections.items() for line in section(name).lines(value)]
     return "\n".join([*parts, summary(report)]) + "\n"

@@ -1,0 +1,48 @@
+"""Lets a feature see launches, or take them over, without the launch path knowing it by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from triton_san.launch.execution import Executable
+
+Grid = tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Launch:
+    executable: Executable
+    grid: Grid
+    arguments: Sequence[Any]
+
+
+Proceed = Callable[[Launch], None]
+Interposer = Callable[[Launch, Proceed], None]
+
+interposers: list[Interposer] = []  # outermost first
+_depths: dict[Interposer, int] = {}
+
+
+def interpose(interposer: Interposer, depth: int = 0) -> None:
+    """From now on each launch goes through `interposer(launch, proceed)`. A deeper one is nearer to the kernel."""
+    _depths[interposer] = depth
+    interposers[:] = sorted(_depths, key=_depths.__getitem__)
+
+
+def withdraw(interposer: Interposer) -> None:
+    if _depths.pop(interposer, None) is not None:
+        interposers.remove(interposer)
+
+
+def dispatch(launch: Launch, run: Proceed) -> None:
+    for interposer in reversed(interposers):
+        run = partial(_call, interposer, run)
+    run(launch)
+
+
+def _call(interposer: Interposer, proceed: Proceed, launch: Launch) -> None:
+    interposer(launch, proceed)
