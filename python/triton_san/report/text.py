@@ -61,8 +61,10 @@ def _excerpt(site: Site, margin: str, accent: str, style: Style) -> list[str]:
     frame, bar = site.stack[0], style.paint(_BLUE, "|")
     lines = [f"{margin}{style.paint(_BLUE, '-->')} {place(frame)}"]
     if frame.source:
-        start = _width(frame.source[: max(frame.column - 1, 0)])
-        carets = "^" * max(_width(frame.source[: max(frame.end_column - 1, 0)]) - start, 1)
+        whole_line = len(frame.source) - len(frame.source.lstrip()), len(frame.source)
+        first, end = (frame.column - 1, max(frame.end_column - 1, 0)) if frame.column else whole_line
+        start = _width(frame.source[:first])
+        carets = "^" * max(_width(frame.source[:end]) - start, 1)
         lines += [
             f"{margin} {bar}",
             f"{style.paint(_BLUE, str(frame.line).rjust(len(margin)))} {bar} {frame.source.expandtabs(4)}",
