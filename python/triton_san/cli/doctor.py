@@ -87,7 +87,7 @@ def probe(tool: str) -> str | None:
     """Runs a faulty kernel. Returns what went wrong, or None if the sanitizer runtime reported the fault."""
     with tempfile.TemporaryDirectory(prefix="triton-san-") as folder:
         path = Path(folder, "report.json")
-        command = [sys.executable, "-m", "triton_san", tool, "--json", str(path)]
+        command = [sys.executable, "-m", "triton_san", tool, "--no-config", "--json", str(path)]
         try:
             done = subprocess.run(
                 [*command, "python", "-m", "triton_san.cli.probe"],
