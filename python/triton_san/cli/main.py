@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from triton_san.cli import command
+from triton_san.cli import command, project
 from triton_san.cli.options import USAGE_STATUS, build_parser
 from triton_san.installation import InstallationError
 from triton_san.report import json_format, sarif, text
@@ -85,6 +85,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from triton_san.cli import doctor  # reading package metadata is slow to import
 
         return doctor.run()
+    try:
+        project.apply(parser, sys.argv[1:] if arguments is None else arguments, options)
+    except ValueError as error:
+        parser.exit(USAGE_STATUS, f"triton-san: {error}\n")
     if hasattr(options, "command"):
         options.command = options.command[options.command[:1] == ["--"] :]
         if not options.command:

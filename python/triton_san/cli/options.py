@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from triton_san import __version__
+from triton_san.cli import project
 from triton_san.report import suppressions
 from triton_san.report.kinds import KINDS, parse_kind
 
@@ -136,8 +137,10 @@ def build_parser() -> argparse.ArgumentParser:
         run = commands.add_parser(tool, help=purpose, description=purpose, usage=usage, allow_abbrev=False)
         add_report_options(run)
         _add_run_options(run)
+        project.add_options(run)
     merge = commands.add_parser("merge", help="join the JSON reports of several runs", allow_abbrev=False)
     merge.add_argument("reports", nargs="+", type=Path, metavar="REPORT.json")
     add_report_options(merge)
+    project.add_options(merge)
     commands.add_parser("doctor", help="show what is installed, and try each tool on a test kernel")
     return parser
