@@ -12,10 +12,12 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 UNKNOWN_ORIGIN = -1
 UNBOUNDED = (1 << 63) - 1
+NO_LOOP, NO_PROGRAM = -1, -2  # in place of the site of the loop in which a program stands
 
-# What a compiled kernel exports: its entry and accessors, and the slots for the functions that it imports.
+# What a compiled kernel exports: its entry and accessors, slots for the functions that it imports, and `Seen` flags.
 EXPORTS_SYMBOL = "triton_san_exports"
 IMPORTS_SYMBOL = "triton_san_imports"
+SEEN_SYMBOL = "triton_san_seen"
 
 Unsigned = Annotated[int, "u64"]
 Words = Annotated[int, "const i64 *"]
@@ -68,6 +70,13 @@ class Use(IntFlag):
     COUNTS_32 = 16  # an integer add whose result nothing uses
     COUNTS_64 = 32
     WAITS = 64
+
+
+class Seen(IntFlag):
+    """What has happened at a site, for coverage."""
+
+    REACHED = 1
+    MASKED_OFF = 2  # some lane of an access was
 
 
 class Status(IntEnum):
@@ -153,6 +162,7 @@ class Kernel(NamedTuple):
     tensor_count: int
     uses: Words  # one for each tensor, then one for pointers of unknown origin
     sites: Annotated[int, "const SiteTraits *"]
+    seen: Annotated[int, "u8 *"]  # the `Seen` flags of each site
     traces: Words  # the expressions, and the tables of their views
     cost: int  # a rough count of the lanes that one program computes
     observes: int  # some site does
@@ -236,6 +246,7 @@ FUNCTIONS = {
     "cancel": ("void",),
     "release": ("void",),
     "programs_started": ("i64",),
+    "find_standing": ("const char *",),
     "take_faults": ("const char *",),
     "level": ("Level",),
     "find_function": ("void *", "const char *", "Level"),

@@ -19,6 +19,7 @@ class Settings:
     debug: bool = False
     threads: int | None = None
     seed: int | None = None
+    timeout: float | None = None
     halt: bool = False
     strict: bool = False
     suppressions: list[list[str]] = field(default_factory=list)  # a kind and a pattern each

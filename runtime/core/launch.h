@@ -37,6 +37,7 @@ struct Launch {
   alignas(64) std::atomic<i64> next_turn{0};
   alignas(64) std::atomic<bool> cancelled{false};
   std::atomic<bool> has_stopped_program{false};
+  std::atomic<i64> pauses{0};
   alignas(64) SpinLock atomics;
 
   Faults faults;

@@ -46,6 +46,7 @@ public:
     const unsigned float_control = _mm_getcsr();
     _mm_setcsr(kDefaultFloatControl);
     deadline_ = nanoseconds() + kPauseInterval;
+    launch.pauses.fetch_add(1, std::memory_order_relaxed);
     own_.resume();
     _mm_setcsr(float_control);
     if (!own_.finished())
@@ -81,6 +82,15 @@ public:
 
   std::size_t residents() const { return used_ - spare_.size(); }
 
+  // A JSON list with a program and its `Worker::loop` for each that has started and not ended.
+  std::string find_standing() const {
+    std::string list;
+    for (std::size_t i = 0; i < used_; ++i)
+      if (const i64 loop = workers_[i]->loop; loop != kNoProgram)
+        list += (list.empty() ? "[" : ",[") + std::to_string(workers_[i]->program) + "," + std::to_string(loop) + "]";
+    return "[" + list + "]";
+  }
+
   Launch launch;
 
 private:
@@ -113,6 +123,7 @@ private:
     Worker &worker = *workers_[used_++];
     worker.launch = &launch;
     worker.access = {};
+    worker.loop = kNoProgram;
     worker.is_helper = worker.retiring = false;
     worker.sanitizer_fiber = nullptr;
     return worker;
@@ -253,6 +264,11 @@ TRITON_SAN_EXPORT void triton_san_release() {
 
 TRITON_SAN_EXPORT i64 triton_san_programs_started() {
   return std::min<i64>(scheduler->launch.next_turn, scheduler->launch.programs);
+}
+
+TRITON_SAN_EXPORT const char *triton_san_find_standing() {
+  answer = scheduler->find_standing();
+  return answer.c_str();
 }
 
 TRITON_SAN_EXPORT const char *triton_san_take_faults() {

@@ -32,7 +32,10 @@ void Worker::run_turns() {
       idle_iterations = 0;
       if (launch->keeps_footprints)
         footprint.begin_program();
+      loop.store(kNoLoop, std::memory_order_relaxed);
+      loop_noted_at_ = -1;
       run_one();
+      loop.store(kNoProgram, std::memory_order_relaxed);
       barrier();
       tracer.clear();
     }
@@ -96,9 +99,15 @@ void Worker::barrier() {
   footprint.begin_interval();
 }
 
-TRITON_SAN_EXPORT void triton_san_poll(Worker *worker) { worker->poll(); }
+TRITON_SAN_EXPORT void triton_san_poll(Worker *worker, i64 site, i64 depth) {
+  worker->come_round(site, depth);
+  worker->poll();
+}
 
-TRITON_SAN_EXPORT void triton_san_iterate(Worker *worker, i64 idle) { worker->iterate(idle); }
+TRITON_SAN_EXPORT void triton_san_iterate(Worker *worker, i64 site, i64 depth, i64 idle) {
+  worker->come_round(site, depth);
+  worker->iterate(idle);
+}
 
 TRITON_SAN_EXPORT void triton_san_stop_waiting(Worker *worker) { worker->idle_iterations = 0; }
 

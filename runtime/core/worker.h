@@ -19,6 +19,15 @@ struct Worker {
     if (--polls_left < 0)
       check_in();
   }
+  // Notes a loop's back edge. Of the loops that came round lately, the outermost is the one that isn't ending.
+  void come_round(i64 site, i64 depth) {
+    const i64 now = launch->pauses.load(std::memory_order_relaxed);
+    if (depth <= loop_depth_ || now != loop_noted_at_) {
+      loop.store(site, std::memory_order_relaxed);
+      loop_depth_ = depth;
+      loop_noted_at_ = now;
+    }
+  }
   // Ends an iteration of a loop that reads memory to decide whether to go on. It is `idle` if nothing
   // that the decision depends on has changed since the last.
   void iterate(bool idle);
@@ -35,6 +44,8 @@ struct Worker {
 
   Launch *launch = nullptr;
   i64 program = 0; // the number of the one that is running
+  // Where it stands, for the launching thread to read: the site of a loop, kNoLoop, or kNoProgram.
+  std::atomic<i64> loop{kNoProgram};
   i64 polls_left = 0;
   i64 idle_iterations = 0;
   bool is_helper = false; // runs on one of the pool's threads
@@ -58,6 +69,8 @@ struct Worker {
 private:
   void check_in();
   void run_one();
+
+  i64 loop_depth_ = 0, loop_noted_at_ = -1;
 };
 
 // One execution of a site.
@@ -70,6 +83,13 @@ struct Event {
   Event(Worker *running, i64 site_number, void *return_address)
       : worker(*running), number(site_number), site(running->launch->kernel->sites[site_number]),
         pc(reinterpret_cast<u64>(return_address)) {}
+
+  // The site's `Seen` flags. They are seldom written, so that threads can share them.
+  u8 seen() const { return __atomic_load_n(&worker.launch->kernel->seen[number], __ATOMIC_RELAXED); }
+  void note_seen(u8 flags) const {
+    if (flags & ~seen())
+      __atomic_fetch_or(&worker.launch->kernel->seen[number], flags, __ATOMIC_RELAXED);
+  }
 };
 
 } // namespace triton_san

@@ -42,7 +42,7 @@ bool is_plain_scalar(const Event &event) {
   return site.lanes == 1 && !site.atomic && !site.waited && !site.accessor && access.rows.end > 0 &&
          !access.traced_address && !access.address_taint.uniform && !access.flags && tensor.bounded &&
          !tensor.tracked && !tensor.watched && tensor.view.dense() &&
-         tensor.view.span().holds(access.base, site.size) && !(access.base & (site.size - 1));
+         tensor.view.span().holds(access.base, site.size) && !(access.base & (site.size - 1)) && event.seen();
 }
 
 } // namespace

@@ -66,6 +66,7 @@ void admit(const Event &event) {
   Worker &worker = event.worker;
   Plan &plan = worker.plan;
   plan.build(event.site, worker.access);
+  event.note_seen(plan.active_lanes == event.site.lanes ? Reached : Reached | MaskedOff);
   if (plan.empty())
     return;
   checks_of(worker).each([&](auto &check) { check.on_access(event); });

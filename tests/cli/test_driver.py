@@ -152,7 +152,7 @@ def test_program_for_tritonsan_runs_with_and_without_the_command(san):
     checked = san("tsan", "--strict", "python", "legacy.py")
     plain = subprocess.run([sys.executable, "legacy.py"], capture_output=True, text=True)
     assert (checked.status, checked.out, checked.report["launches"]) == (0, "[0, 1, 2, 3]\n", 1)
-    assert checked.err == "triton-san tsan: 0 errors, 0 warnings in 1 kernel, 1 launch\n"
+    assert checked.summary == "triton-san tsan: 0 errors, 0 warnings in 1 kernel, 1 launch"
     assert (plain.returncode, plain.stdout, plain.stderr) == (0, "[0, 1, 2, 3]\n", "")
 
 

@@ -31,6 +31,7 @@ _INDEX = (
     "lane_conflicts",
     "barriers",
     "deadlocks",
+    "timeouts",
     "limits",
     "sanitizer",
 )

@@ -9,17 +9,18 @@ from pathlib import Path
 from triton_san.cli import command, project
 from triton_san.cli.options import USAGE_STATUS, build_parser
 from triton_san.installation import InstallationError
-from triton_san.report import json_format, sarif, text
+from triton_san.report import json_format, lcov, sarif, text
 from triton_san.report.finding import Report, merge_reports
 
 _TSAN_STATUS = 66
 
 
 def _write_files(report: Report, options: argparse.Namespace) -> None:
-    for path, render in ((options.json, json_format.render), (options.sarif, sarif.render)):
+    formats = (options.json, json_format.render), (options.sarif, sarif.render), (options.coverage, lcov.render)
+    for path, render in formats:
         if path:
             try:
-                path.write_text(render(report), encoding="utf-8")
+                path.write_text(render(report), encoding="utf-8", errors="surrogateescape")
             except OSError as error:
                 raise OSError(f"cannot write the report {path}: {error.strerror}") from None
 
@@ -55,7 +56,7 @@ def _read_report(path: Path) -> Report:
 
 def _claim_report_files(options: argparse.Namespace) -> None:
     """Refuses a bad path before the run, and leaves no earlier run's report to be taken for this one's."""
-    paths = list(filter(None, (options.json, options.sarif, options.log_file)))
+    paths = list(filter(None, (options.json, options.sarif, options.coverage, options.log_file)))
     for path in paths:
         try:
             path.open("w").close()
@@ -63,7 +64,7 @@ def _claim_report_files(options: argparse.Namespace) -> None:
             raise OSError(f"cannot write the report {path}: {error.strerror}") from None
     files = [path.resolve() for path in paths if path.is_file()]
     if len(set(files)) < len(files):
-        raise OSError("--json, --sarif and --log-file each need a file of their own")
+        raise OSError("--json, --sarif, --coverage and --log-file each need a file of their own")
 
 
 def _run(options: argparse.Namespace) -> int:

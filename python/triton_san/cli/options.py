@@ -54,6 +54,12 @@ def _between(lowest: int, highest: int) -> Callable[[str], int]:
     return convert
 
 
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,2})?", text) or not float(text):
+        raise argparse.ArgumentTypeError(f"expected a number of seconds above 0, not {text!r}")
+    return float(text)
+
+
 def _architecture(text: str) -> int:
     if not (found := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)[af]?", text.lower())):
         raise argparse.ArgumentTypeError(f"expected an NVIDIA architecture such as sm_80, not {text!r}")
@@ -64,6 +70,7 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reports").add_argument
     add("--json", type=Path, metavar="FILE", help="also write the report as JSON")
     add("--sarif", type=Path, metavar="FILE", help="also write the report as SARIF 2.1.0")
+    add("--coverage", type=Path, metavar="FILE", help="write which lines of which kernels ran, as LCOV")
     add(
         "--log-file", type=Path, metavar="FILE", help="write the text to FILE, and only its last line to standard error"
     )
@@ -110,6 +117,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         help="don't check these kernels",
     )
     add("--autotune", choices=("all", "first"), default="all", help="which autotune configs to check (all)")
+    add("--timeout", type=_seconds, metavar="SECONDS", help="end a launch that runs for longer, and report it")
     add("--halt", action="store_true", help="end the command at the first error")
 
     add = parser.add_argument_group("how kernels run").add_argument

@@ -6,12 +6,13 @@ each of which is undone.
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from triton import knobs
 from triton.compiler.errors import CompileTimeAssertionFailure
@@ -20,9 +21,13 @@ from triton.runtime.autotuner import Config, Heuristics
 from triton.runtime.errors import OutOfResources
 
 from triton_san import settings
+from triton_san.host.definitions import name_config, note_configs
 from triton_san.patching import Patches
 from triton_san.process.progress import Progress, ticking
-from triton_san.report.recorder import autotune_config
+from triton_san.report.recorder import autotune_config, recorder
+
+if TYPE_CHECKING:
+    from triton_san.host.snapshots import Snapshot
 
 _REJECTIONS = (CompileTimeAssertionFailure, OutOfResources)  # Triton passes over a config that raises one of these
 _GPU_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
@@ -36,8 +41,7 @@ patches = Patches()
 
 @contextmanager
 def _naming(config: Config) -> Iterator[None]:
-    shown = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
-    token = autotune_config.set(", ".join(f"{name}={value}" for name, value in shown.items()))
+    token = autotune_config.set(name_config(config))
     try:
         yield
     finally:
@@ -103,6 +107,7 @@ class _Call:
             raise
         self.tuner.post_hook(arguments, exception=None)
         self.compiled.setdefault(self._essence(config), (config, kernel))
+        note_configs(self.tuner, [config], have_run=True)
         return True
 
     def _compile_ahead(self, configs: list[Config]) -> None:
@@ -133,6 +138,26 @@ class _Call:
         twin, kernel = self.compiled.get(self._essence(config), (config, None))
         return twin is not config and not _reads_warps(kernel)
 
+    def _try_each(self, configs: list[Config], snapshot: Snapshot) -> dict[Config, list[float]]:
+        trials = [config for config in configs if not self._repeats(config)]
+        timings = dict.fromkeys(configs, _USABLE)
+        with Progress(self.tuner.base_fn.__name__) as progress:
+            for number, config in enumerate(trials, 1):
+                progress.show(f"autotune config {number} of {len(trials)}")
+                with snapshot.undoing():
+                    timings[config] = _USABLE if self.trial(config) else _REJECTED
+        note_configs(self.tuner, [config for config in configs if timings[config] is _USABLE], have_run=True)
+        return timings
+
+    def sweep(self) -> dict[Config, list[float]]:
+        """Tries every config, and leaves the choice to a subclass."""
+        from triton_san.host.snapshots import Snapshot
+
+        self.tuner.nargs = dict(zip(self.tuner.arg_names, self.args, strict=False))
+        configs = list(self.tuner.prune_configs(self.kwargs))
+        self._compile_ahead(configs)
+        return self._try_each(configs, Snapshot(self.named.values()))
+
     def tune(self) -> tuple[Config, Any]:
         """The chosen config, and what its launch returned."""
         from triton_san.host.snapshots import Snapshot
@@ -140,24 +165,16 @@ class _Call:
         first, *others = configs = list(self.tuner.prune_configs(self.kwargs))
         timings = self.tuner.configs_timings = dict.fromkeys(configs, _USABLE)
         snapshot = Snapshot(self.named.values()) if others else None
-        if snapshot and settings.current().autotune == "all":
+        if snapshot and settings.current().autotune == "all" and self.key() not in _swept(self.tuner):
             self._compile_ahead(configs)
             if not first.pre_hook:
                 first = next((config for config, _ in self.compiled.values()), first)
                 others = [config for config in configs if config is not first]
-            trials = [config for config in others if not self._repeats(config)]
-            with Progress(self.tuner.base_fn.__name__) as progress:
-                for number, config in enumerate(trials, 1):
-                    progress.show(f"autotune config {number} of {len(trials) + 1}")
-                    try:
-                        timings[config] = _USABLE if self.trial(config) else _REJECTED
-                    finally:
-                        snapshot.restore()
+            timings |= self._try_each(others, snapshot)
         candidates = [first, *(config for config in others if timings[config] is _USABLE)]
         while True:
             config = candidates.pop(0)
-            if others:
-                self.tuner.pre_hook(self.named | config.all_kwargs(), reset_only=True)
+            self.tuner.pre_hook(self.named | config.all_kwargs(), reset_only=True)
             try:
                 return config, self.launch(config)
             except _REJECTIONS:
@@ -194,7 +211,53 @@ def _run(stock: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         if knobs.autotuning.print:
             print(f"triton-san chose a config for {tuner.base_fn.__name__} with the key {key}: {tuner.cache[key]}")
     tuner.nargs = None
+    _note_choice(tuner)
     return kernel
+
+
+def _note_choice(tuner: Any) -> None:
+    config = getattr(tuner, "best_config", None)
+    if config is not vars(tuner).get("_triton_san_noted"):
+        tuner._triton_san_noted = config
+        note_configs(tuner, [config], have_run=True)
+
+
+def _swept(tuner: Any) -> dict[Hashable, dict[Config, list[float]]]:
+    """For each key that a subclass has met in this process, what became of its configs."""
+    return vars(tuner).setdefault("_triton_san_swept", {})
+
+
+def _sweep_once(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    call = _Call(tuner, args, kwargs)
+    if (key := call.key()) not in _swept(tuner):
+        _swept(tuner)[key] = {}
+        try:
+            _swept(tuner)[key] = call.sweep()
+        except Exception as error:  # its `run` may supply arguments, or know which configs to avoid
+            reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
+            recorder.note_unchecked(
+                f"some autotune configs of {tuner.base_fn.__name__} were not tried: its tuner is a "
+                f"{type(tuner).__name__}, and launching one without that raised {reason}"
+            )
+
+
+@patches.replace(f"{_TUNER}.__init_subclass__", "check the configs that a subclass's own cache or policy would skip")
+def _watch_subclasses(stock: Any) -> Any:
+    def adapt(subclass: Any, /, **options: Any) -> None:
+        stock.__func__(subclass, **options)
+        run = subclass.run
+
+        @functools.wraps(run)
+        def sweep_and_run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+            if len(tuner.configs) > 1 and settings.current().autotune == "all" and not kwargs.get("warmup"):
+                _sweep_once(tuner, args, kwargs)
+            kernel = run(tuner, *args, **kwargs)
+            _note_choice(tuner)
+            return kernel
+
+        subclass.run = sweep_and_run
+
+    return classmethod(adapt)
 
 
 @patches.wrap(f"{_TUNER}._bench", "check the configs of a subclass that has its own `run`")
@@ -203,11 +266,10 @@ def _bench(stock: Any, tuner: Any, /, *args: Any, config: Config, **kwargs: Any)
     from triton_san.host.snapshots import Snapshot
 
     call = _Call(tuner, args, kwargs)
-    snapshot = Snapshot(call.named.values())
-    try:
+    if known := _swept(tuner).get(call.key(), {}).get(config):
+        return known
+    with Snapshot(call.named.values()).undoing():
         return _USABLE if call.trial(config) else _REJECTED
-    finally:
-        snapshot.restore()
 
 
 @patches.wrap(f"{_TUNER}.check_disk_cache", "neither read nor write stored autotune results")

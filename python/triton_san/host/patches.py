@@ -12,6 +12,7 @@ MODULES = (
     "host.cuda.frameworks",
     "host.cuda.namespace",
     "host.cuda.precision",
+    "host.definitions",
     "host.interception",
     "host.knobs",
 )

@@ -108,6 +108,7 @@ OPERATIONS: dict[str, Traits] = {
     "san.barrier": Traits(Role.EFFECT, 0),
     "tile.print": Traits(Role.EFFECT, None),
     **_family("san", "print notify", Traits(Role.EFFECT, None)),
+    "san.lines": Traits(Role.EFFECT, 0),  # the block stands for these `lines`, each a file and a number
     "san.variable": Traits(Role.EFFECT, 1),
     # A `san.hint` has the name of a `hint`, such as "multiple_of", and its `claims`, one for each axis.
     "tile.assert": Traits(Role.CLAIM, 1),

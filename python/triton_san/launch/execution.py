@@ -3,7 +3,9 @@
 import os
 import struct
 import threading
+import time
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -20,6 +22,9 @@ from triton_san.process.progress import Progress
 from triton_san.report.recorder import recorder
 from triton_san.target import Target
 
+time_limit: ContextVar[float | None] = ContextVar("time_limit", default=None)  # in seconds; replaces --timeout
+
+_FIRST_STRETCH_SECONDS = 0.1  # how long the runtime works before it pauses
 _turn = threading.Lock()  # launches from several threads take turns, as on one stream
 
 
@@ -91,20 +96,27 @@ class Executable:
             try:
                 status = library.launch(packed)
             finally:  # Ctrl-C may come before the status is in hand
+                is_interrupted = status is None
                 status = library.status() if status is None else status
                 if status != Status.CLEAN or self.target.instrument_all:
-                    self._finish_and_report(status, kernel, grid, arguments)
+                    self._finish_and_report(status, kernel, grid, arguments, is_interrupted)
+                else:
+                    kernel.coverage.collect()
 
-    def _finish_and_report(self, status: int, kernel: LoadedKernel, grid: Grid, arguments: Sequence[Any]) -> None:
+    def _finish_and_report(
+        self, status: int, kernel: LoadedKernel, grid: Grid, arguments: Sequence[Any], is_interrupted: bool
+    ) -> None:
         """Resumes a long launch until it ends, and reports its faults at each pause and at the end."""
         from triton_san import checks
+        from triton_san.checks import timeouts
         from triton_san.diagnosis.facts import LaunchFacts
 
         library = runtime.library()
         tensors = [tensor_facts(tensor.name, tensor.get(arguments)) for tensor in self.packer.tensors]
         launch = LaunchFacts(kernel.description, grid, tensors, self._constants(arguments))
         is_watched = self.target.tool or not settings.current().tool
-        halts = False
+        limit, seconds = time_limit.get() or settings.current().timeout, _FIRST_STRETCH_SECONDS
+        halts = has_timed_out = False
 
         def report() -> None:
             nonlocal halts
@@ -114,11 +126,20 @@ class Executable:
 
         try:
             with Progress(self.description.name) as progress:
-                while status == Status.PAUSED and not halts:
+                while status == Status.PAUSED and not halts and not is_interrupted:
+                    if limit and seconds >= limit:
+                        for finding in timeouts.timeout_findings(launch, limit):
+                            halts |= recorder.submit(checks.in_launch(launch, finding))
+                        has_timed_out = True
+                        break
                     report()
                     progress.show(f"{library.programs_started()} of {grid[0] * grid[1] * grid[2]} programs started")
+                    start = time.monotonic()
                     status = library.resume()
+                    seconds += time.monotonic() - start
         finally:
+            if library.status() == Status.PAUSED and not halts and not has_timed_out:
+                recorder.note_unchecked(timeouts.describe_interruption(launch))
             library.cancel()
             while library.status() == Status.PAUSED:
                 library.resume()
@@ -126,5 +147,6 @@ class Executable:
                 report()
             finally:
                 library.release()
+                kernel.coverage.collect()
         if halts:
             recorder.halt()

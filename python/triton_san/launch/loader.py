@@ -10,8 +10,9 @@ from contextlib import suppress
 from functools import cache
 
 from triton_san import abi, settings
-from triton_san.abi import EXPORTS_SYMBOL, IMPORTS_SYMBOL, Tool
+from triton_san.abi import EXPORTS_SYMBOL, IMPORTS_SYMBOL, SEEN_SYMBOL, Tool
 from triton_san.description import Description
+from triton_san.launch.coverage import KernelCoverage
 from triton_san.process import runtime
 from triton_san.report.recorder import recorder
 
@@ -61,6 +62,8 @@ class LoadedKernel:
         )
         self._tables = [runtime.words(table) for table in (description.uses, sites, description.traces)]
         uses, site_table, traces = map(ctypes.addressof, self._tables)
+        seen = (ctypes.c_char * (len(description.sites) + 1)).in_dll(library, SEEN_SYMBOL)
+        self.coverage = KernelCoverage(description, seen, is_checked=bool(tool))
         kernel = abi.Kernel(
             entry=entry,
             tool=tool,
@@ -69,6 +72,7 @@ class LoadedKernel:
             tensor_count=len(description.uses) - 1,
             uses=uses,
             sites=site_table,
+            seen=ctypes.addressof(seen),
             traces=traces,
             cost=description.cost,
             observes=any(site.traits.observes for site in description.sites),

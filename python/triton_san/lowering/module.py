@@ -19,6 +19,7 @@ from triton_san.lowering.emit.function import Function
 from triton_san.lowering.emit.llvm import Buffer
 from triton_san.lowering.emit.registry import EXPANSIONS
 from triton_san.lowering.flow.control import lower_region
+from triton_san.lowering.inspection.coverage import export_flags
 from triton_san.lowering.memory.accessors import add_accessors
 from triton_san.target import Target
 
@@ -62,6 +63,7 @@ def lower(kernel: Kernel, target: Target, uses: list[Use], taints: list[Source])
         for source in taints
     ]
     accessors = add_accessors(function) if target.instrument_all else {}
+    export_flags(function)
 
     entries = [function.llvm, *accessors.values()]
     exports = ir.GlobalVariable(module, ir.ArrayType(llvm.POINTER, len(entries)), EXPORTS_SYMBOL)

@@ -113,6 +113,7 @@ class Lifetime:
 
 
 _freed: OrderedDict[int, Lifetime] = OrderedDict()
+_taken: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def _note_free(lifetime: Lifetime) -> None:
@@ -126,8 +127,14 @@ def _note_free(lifetime: Lifetime) -> None:
 def note_address_taken(storage: Any) -> None:
     if not hasattr(storage, _WATCHED):
         setattr(storage, _WATCHED, True)
+        _taken[id(storage)] = storage
         lifetime = Lifetime(storage.data_ptr(), storage.nbytes(), allocated_at(storage), user_frame())
         weakref.finalize(storage, _note_free, lifetime).atexit = False
+
+
+def with_address_taken() -> list[Any]:
+    """The live storages that a table of pointers may name."""
+    return list(_taken.values())
 
 
 def find_freed(address: int) -> Lifetime | None:

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any
 
 # A section's field in the JSON report, and its module in this package
-INDEX: dict[str, str] = {}
+INDEX: dict[str, str] = {"coverage": "coverage"}
 
 
 @dataclass(frozen=True)

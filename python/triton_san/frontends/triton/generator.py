@@ -17,6 +17,7 @@ from triton._C.libtriton import ir, passes
 from triton.compiler import code_generator
 from triton.language.semantic import TritonSemantic
 
+from triton_san.frontends.triton import lines
 from triton_san.frontends.triton.normalize import EXTREME_PREFIX, HINT_PREFIX
 from triton_san.frontends.triton.parser import FUNCTIONS_ATTRIBUTE
 from triton_san.ir.core import UNSIGNED_ATTRIBUTE, Frame, SourceFunction, UnsupportedError
@@ -99,6 +100,8 @@ def _is_block_pointer(value: Any) -> bool:
 
 
 class _Generator(code_generator.CodeGenerator):
+    caller_context: Any
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.notes: _Notes | None = kwargs["codegen_fns"].get(_NOTES_KEY)
@@ -121,6 +124,27 @@ class _Generator(code_generator.CodeGenerator):
         location = self.builder.get_loc()
         result = super().visit(node)
         self.builder.set_loc(location)
+        return result
+
+    def visit_compound_statement(self, stmts: Any) -> None:
+        if not (self.notes and isinstance(stmts, list) and lines.is_covered(self.jit_fn.__module__)):
+            return super().visit_compound_statement(stmts)
+        for run in lines.straight_runs(stmts):
+            self._mark(lines.marker(self.file_name, self.begin_line + 1, run))
+            super().visit_compound_statement(run)
+
+    def _mark(self, marker: str) -> None:
+        if isinstance(self.caller_context, lines.Mapped):
+            self.caller_context.markers.append(marker)
+        else:
+            self.builder.create_print(marker, False, [], [])
+
+    def _call_mapped(self, *call: Any) -> Any:
+        outer, self.caller_context = self.caller_context, lines.Mapped()
+        result = super().call_Function(*call)
+        mapped, self.caller_context = self.caller_context, outer
+        for marker in mapped.markers:
+            self._mark(marker)
         return result
 
     def visit_BinOp(self, node: ast.BinOp) -> Any:
@@ -153,6 +177,8 @@ class _Generator(code_generator.CodeGenerator):
         # Triton gives a body only to those of libdevice's portable names that it finds as globals or attributes.
         if self.notes and (bodies := module_map().get(getattr(fn, "__module__", ""))):
             fn = getattr(bodies, fn.__name__)
+        if self.notes and fn is tl.map_elementwise:
+            return self._call_mapped(node, fn, args, kws)
         return super().call_Function(node, fn, args, kws)
 
 

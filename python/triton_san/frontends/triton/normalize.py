@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from triton_san.abi import Operation
+from triton_san.frontends.triton.lines import gather_lines
 from triton_san.frontends.triton.parser import parse
 from triton_san.ir import views
 from triton_san.ir.core import Block, Builder, Kernel, Op, Region, Stack, Successor, Value, walk
@@ -195,4 +196,5 @@ def read_kernel(text: str) -> Kernel:
     for op in walk(entry.regions[0]):
         ours = "san.assume" if op.name == "llvm.intr.assume" else op.name.replace("tt.", "tile.", 1)
         op.name = ours if ours in OPERATIONS else op.name  # the verifier refuses the others, by Triton's name
+    gather_lines(entry.regions[0])
     return Kernel(entry.attributes["sym_name"], entry.stack, entry.regions[0], sources)

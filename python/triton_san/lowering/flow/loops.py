@@ -18,8 +18,14 @@ def _is_accumulator(body: Block, before: Value, after: Value) -> bool:
     return sum(op.inputs.count(before) for op in walk([body])) == 1
 
 
+def _add_loop_site(function: Function, op: Op) -> list[object]:
+    """The arguments by which a back edge says where the program stands."""
+    return [function.worker, function.add_site(op.stack), len(function.exits)]
+
+
 @statement("scf.for")
 def _for(function: Function, op: Op) -> None:
+    place = _add_loop_site(function, op)
     builder, body = function.builder, op.regions[0][0]
     lower, upper, step = map(function.scalar, op.operands[:3])
     counter, carried, last = body.arguments[0], body.arguments[1:], body.ops[-1]
@@ -52,7 +58,7 @@ def _for(function: Function, op: Op) -> None:
 
     def leave(exit: Op) -> None:
         following.send(exit.operands)
-        function.call("poll", [function.worker])
+        function.call("poll", place)
         index.add_incoming(builder.add(index, step), builder.block)
         for one, other in swaps:
             one.add_incoming(other, builder.block)
@@ -90,19 +96,17 @@ class _Progress:
             ]
             function.builder.store(function.call("digest", arguments, llvm.I64), self.digest)
 
-    def end_iteration(self) -> None:
+    def end_iteration(self, place: list[object]) -> None:
         builder = self.function.builder
         digest, previous = (builder.load(slot, typ=llvm.I64) for slot in (self.digest, self.previous))
         builder.store(digest, self.previous)
         builder.store(llvm.i64(1), self.digest)
-        self.function.call(
-            "iterate", [self.function.worker, builder.zext(builder.icmp_unsigned("==", digest, previous), llvm.I64)]
-        )
+        self.function.call("iterate", [*place, builder.zext(builder.icmp_unsigned("==", digest, previous), llvm.I64)])
 
 
 @statement("scf.while")
 def _while(function: Function, op: Op) -> None:
-    builder, (test, body) = function.builder, op.regions
+    builder, (test, body), place = function.builder, op.regions, _add_loop_site(function, op)
     into_test, out_of_test = Slots(function, op.operands), Slots(function, op.results)
     start, inside, after = (builder.append_basic_block() for _ in range(3))
     progress = _Progress(function, op.attributes["progress"]) if "progress" in op.attributes else None
@@ -116,9 +120,9 @@ def _while(function: Function, op: Op) -> None:
     def repeat(exit: Op) -> None:
         into_test.send(exit.operands)
         if progress:
-            progress.end_iteration()
+            progress.end_iteration(place)
         else:
-            function.call("poll", [function.worker])
+            function.call("poll", place)
         builder.branch(start)
 
     into_test.send(op.operands)
