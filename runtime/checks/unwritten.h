@@ -61,6 +61,8 @@ public:
   static void on_tensor(const Launch &, Tensor &tensor) { tensor.watched |= tensor.fill_window != 0; }
 
   void on_loaded(const Event &event, u8 *tile) {
+    if (event.site.writes)
+      return;
     u8 *flags = event.worker.access.flags;
     for_each_unwritten(event, [&](i64 lane, u64) {
       std::memset(tile + lane * event.site.size, 0, event.site.size);
@@ -70,7 +72,7 @@ public:
   }
 
   // An update of memory that nothing wrote stores a value built on it.
-  void on_atomic(const Event &event) {
+  void on_atomic(const Event &event, const u8 *) {
     const Operation operation = event.site.operation;
     if (operation == Operation::AtomicLoad || operation == Operation::AtomicStore)
       return;
