@@ -93,6 +93,31 @@ class Level(IntEnum):
     AVX512 = 2
 
 
+class FloatType(IntEnum):
+    NONE = 0
+    F64 = 1
+    F32 = 2
+    F16 = 3
+    BF16 = 4
+    F8E5M2 = 5
+    F8E4M3FN = 6
+    F8E5M2FNUZ = 7
+    F8E4M3FNUZ = 8
+
+
+class Making(IntEnum):
+    """How an operation can come by a NaN or an infinity."""
+
+    OTHER = 0
+    PRODUCT = 1  # of its first two operands
+    LOGARITHM = 2  # that of 0 is no overflow
+    CHOICE = 3  # its result is one of its operands
+    CONVERSION = 4
+    LOAD = 5
+    TERM = 6  # a product inside a dot
+    SUM = 7  # an addition inside a dot or an atomic
+
+
 class PrintStyle(IntEnum):
     NOTHING = 0
     SIGNED = 1
@@ -151,6 +176,8 @@ class SiteTraits(NamedTuple):
     orders_lanes: int = 0  # acts as a barrier inside the program
     observes: int = 0  # an atomic whose result the kernel uses
     waited: int = 0  # a loop's exit depends on it
+    scanned: FloatType = FloatType.NONE  # what it writes may hold a NaN or an infinity that the kernel made
+    replayed: int = 0  # a write in a replay, which must not run
     accessor: Annotated[int, "Accessor"] = 0  # under --instrument-all: moves one element, instrumented by LLVM
 
 
@@ -167,6 +194,8 @@ class Kernel(NamedTuple):
     cost: int  # a rough count of the lanes that one program computes
     observes: int  # some site does
     instrumented: int  # every site has an accessor
+    scans: int  # some site is scanned
+    replays: int  # some site is replayed
     dropping_taints: int  # the bits of the taints that make an address meaningless, so that its lane must not run
 
 

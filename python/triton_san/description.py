@@ -59,6 +59,10 @@ class Description:
     cost: int
     functions: list[SourceFunction]
 
+    @property
+    def replays(self) -> bool:
+        return any(site.traits.replayed for site in self.sites)
+
     def to_json(self) -> Any:
         return msgspec.to_builtins(self)
 

@@ -23,6 +23,7 @@ class Settings:
     halt: bool = False
     strict: bool = False
     suppressions: list[list[str]] = field(default_factory=list)  # a kind and a pattern each
+    enabled: list[str] = field(default_factory=list)  # kinds
     kernel_names: list[str] = field(default_factory=list)
     excluded_kernel_names: list[str] = field(default_factory=list)
     cuda: bool = False

@@ -17,6 +17,8 @@ class Target:
     instrument_all: bool = False
     variables: bool = False  # keep named values where a debugger can find them
     unwritten: frozenset[int] = frozenset()  # the origins that hold values that nothing wrote
+    replay: bool = False  # it runs some programs of a launch again, to find where their NaNs were made
+    enabled: tuple[str, ...] = ()  # the kinds that are off by default, and have been asked for
 
     @property
     def vector_lanes(self) -> int:

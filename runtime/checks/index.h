@@ -9,6 +9,7 @@
 #include "checks/lane_conflicts.h"
 #include "checks/overflow.h"
 #include "checks/races.h"
+#include "checks/specials.h"
 #include "checks/taints.h"
 #include "checks/unwritten.h"
 
@@ -19,6 +20,7 @@ using AllChecks = CheckList< //
     Overflow,                //
     Bounds,                  //
     Unwritten,               //
+    StoredSpecials,          //
     Races,                   //
     LaneConflicts,           //
     Barriers,                //

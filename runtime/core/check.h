@@ -38,10 +38,12 @@ struct Check {
   // The plan holds the lanes that will run.
   void on_admitted(const Event &) {}
 
-  // A tile has been loaded, from a tensor that may be `watched`.
+  // A tile has been loaded, from a tensor that may be `watched`, or an atomic has returned one that is used.
   void on_loaded(const Event &, u8 * /* tile */) {}
   // An atomic is about to run, under the launch's lock.
-  void on_atomic(const Event &) {}
+  void on_atomic(const Event &, const u8 * /* values */) {}
+  // A plain store has run.
+  void on_stored(const Event &, const u8 * /* values */) {}
   // A plain store has been added to the footprint.
   void on_recorded_store(const Event &, const u8 * /* values */) {}
   // The program has ended or come to a barrier, in a launch that keeps footprints.
@@ -71,6 +73,7 @@ public:
     (Each::on_footprints(launch, workers), ...);
   }
 
+  template <class One> One &get() { return std::get<One>(checks_); }
   template <class Call> void each(Call call) { (call(std::get<Each>(checks_)), ...); }
   // Stops at the first check for which the call gives false.
   template <class Call> bool all(Call call) { return (call(std::get<Each>(checks_)) && ...); }

@@ -10,6 +10,7 @@ namespace {
 
 void record_store(const Event &event, const u8 *values) {
   Worker &worker = event.worker;
+  checks_of(worker).each([&](auto &check) { check.on_stored(event, values); });
   if (worker.launch->keeps_footprints && worker.footprint.add(event, values))
     checks_of(worker).each([&](auto &check) { check.on_recorded_store(event, values); });
 }
@@ -106,10 +107,14 @@ TRITON_SAN_EXPORT void triton_san_store(Worker *worker, i64 site, const u8 *valu
 TRITON_SAN_EXPORT void triton_san_atomic(Worker *worker, i64 site, const u8 *values, const u8 *expected, u8 *old) {
   const Event event(worker, site, __builtin_return_address(0));
   admit(event);
-  worker->access = {};
+  if (worker->access.flags)
+    std::memset(worker->access.flags, 0, event.site.lanes);
   if (old && worker->plan.active_lanes != event.site.lanes)
     fill_tile(old, event.site.lanes, event.site.size, 0);
   run_atomic(event, values, expected, old);
+  if (old)
+    checks_of(*worker).each([&](auto &check) { check.on_loaded(event, old); });
+  worker->access = {};
   if (event.site.observes || event.site.orders_lanes)
     worker->give_way();
 }

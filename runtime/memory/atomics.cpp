@@ -107,7 +107,7 @@ void update(const Event &event, const u8 *values, const u8 *expected, u8 *old) {
   std::unique_lock<SpinLock> guard(launch.atomics, std::defer_lock);
   if (launch.threads > 1 && !is_private)
     guard.lock();
-  checks_of(worker).each([&](auto &check) { check.on_atomic(event); });
+  checks_of(worker).each([&](auto &check) { check.on_atomic(event, values); });
   const bool plain = !old && !site.accessor && !(launch.keeps_footprints && launch.cooperative);
   const u64 shift = is_private ? shift_to_private_counts(worker) : 0;
   with_word(site.size, [&](auto word) {

@@ -79,6 +79,11 @@ class Graph:
             for source in inputs:
                 self.outputs[source].append(value)
 
+    def connect(self, value: Value, sources: Iterable[Value]) -> None:
+        for source in sources:
+            self.inputs[value] = [*self.inputs[value], source]
+            self.outputs[source].append(value)
+
     def downstream(self, values: Iterable[Value]) -> set[Value]:
         return closure(values, self.outputs.__getitem__)
 

@@ -17,6 +17,7 @@ from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.ir.core import Kernel
 from triton_san.process.callers import user_frame
 from triton_san.report.finding import Finding
+from triton_san.report.kinds import Kind
 from triton_san.target import Target
 
 _INDEX = (
@@ -25,6 +26,7 @@ _INDEX = (
     "division",
     "shifts",
     "unwritten",
+    "specials",
     "hints",
     "assertions",
     "races",
@@ -41,8 +43,13 @@ _EXPLAINERS = {name: explainer for check in CHECKS for name, explainer in check.
 
 def instrument(kernel: Kernel, target: Target) -> list[Source]:
     """Adds to an analysed kernel what its checks need. Returns the sources of its taints, by bit."""
-    tool = target.tool.name.lower()
-    active = [check for check in CHECKS if any(tool in kind.tools for kind in check.kinds)]
+
+    def is_reported(kind: Kind) -> bool:
+        return target.tool.name.lower() in kind.tools and (kind.by_default or kind.name in target.enabled)
+
+    active = [check for check in CHECKS if any(map(is_reported, check.kinds))]
+    for check in active:
+        check.prepare(kernel, target)
     sources = track_taints(kernel, target, [rule for check in active for rule in check.taints])
     for check in CHECKS:
         check.instrument(kernel, target)
@@ -65,6 +72,8 @@ def read_faults(launch: LaunchFacts, text: bytes, has_ended: bool) -> list[Fault
         return any(other.name == graver and accesses(other) & accesses(fault) for other in faults)
 
     faults = [_with_typed_details(launch, fault) for fault in msgspec.json.decode(text, type=list[Fault[object]])]
+    if launch.kernel.replays:
+        faults = [fault for fault in faults if _EXPLAINERS[fault.name].in_replay]
     for check in CHECKS if has_ended else ():
         check.on_end(launch, faults)
     return [fault for fault in faults if not yields(fault)]
@@ -85,9 +94,7 @@ def explain(launch: LaunchFacts, faults: Sequence[Fault[object]]) -> Iterator[tu
     """Each finding, and a way to get the sanitizer runtime's own report of it."""
     for fault in faults:
         explainer = _EXPLAINERS[fault.name]
-        yield (
-            in_launch(launch, explainer.explain(launch, fault), fault.count),
-            partial(explainer.confirm, launch, fault),
-        )
+        if finding := explainer.explain(launch, fault):
+            yield in_launch(launch, finding, fault.count), partial(explainer.confirm, launch, fault)
         if implied := explainer.implies(launch, fault):
             yield in_launch(launch, implied, fault.count), lambda: None

@@ -23,7 +23,11 @@ USAGE_STATUS = 2
 class _Parser(argparse.ArgumentParser):
     def format_help(self) -> str:
         tool = self.prog.rpartition(" ")[2]
-        kinds = [f"  {kind.name:24}{kind.severity:9}{kind.meaning}" for kind in KINDS.values() if tool in kind.tools]
+        kinds = [
+            f"  {kind.name:24}{kind.severity:9}{kind.meaning}{'' if kind.by_default else ' Needs --enable.'}"
+            for kind in KINDS.values()
+            if tool in kind.tools
+        ]
         return super().format_help() + "\n".join(["\nkinds of finding:", *kinds, ""]) * bool(kinds)
 
     def error(self, message: str) -> NoReturn:
@@ -92,6 +96,15 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="KIND",
         help="don't report this kind",
+    )
+    add(
+        "--enable",
+        dest="enabled",
+        action="extend",
+        type=_checked(lambda text: list(map(parse_kind, text.split(",")))),
+        default=[],
+        metavar="KIND",
+        help="also report this kind, which is off by default",
     )
     add(
         "--suppressions",

@@ -19,6 +19,7 @@ class CompileOptions:
     variables: bool = False
     kernel_names: tuple[str, ...] = ()
     excluded_kernel_names: tuple[str, ...] = ()
+    enabled: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, chosen: Settings) -> "CompileOptions":
@@ -30,6 +31,7 @@ class CompileOptions:
             chosen.debug or tritons_switch in ("1", "true", "on"),
             tuple(chosen.kernel_names),
             tuple(chosen.excluded_kernel_names),
+            tuple(sorted(set(chosen.enabled))),
         )
 
     def key(self) -> str:
@@ -46,4 +48,5 @@ class CompileOptions:
             debug=debug,
             instrument_all=self.instrument_all and tool != Tool.NONE,
             variables=self.variables,
+            enabled=self.enabled,
         )

@@ -3,10 +3,12 @@
 import ast
 import linecache
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import lru_cache
+from itertools import dropwhile
 
 from triton_san.ir import core
-from triton_san.report.finding import Frame
+from triton_san.report.finding import Frame, Site
 
 Wanted = Callable[[ast.AST], bool]
 
@@ -52,6 +54,12 @@ def _frame(place: core.Frame, functions: Sequence[core.SourceFunction], wanted: 
 
 def frames_of(stack: core.Stack, functions: Sequence[core.SourceFunction], wanted: Wanted | None = None) -> list[Frame]:
     return [_frame(place, functions, None if depth else wanted) for depth, place in enumerate(stack)]
+
+
+def without_library(site: Site) -> Site:
+    """The site at the kernel's own call, if it lies inside a function such as `tl.sum`."""
+    stack = list(dropwhile(lambda frame: "/triton/language/" in frame.file, site.stack))
+    return replace(site, stack=stack or site.stack)
 
 
 def text_of(frame: Frame) -> str:

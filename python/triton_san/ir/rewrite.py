@@ -34,3 +34,15 @@ def rewrite(region: Region, rules: Mapping[str, Rewrite]) -> None:
 
     visit_region(region)
     substitute(region, replacements)
+
+
+def sum_in_single_precision(builder: Builder, op: Op) -> Value | None:
+    """For reductions and scans. A GPU adds in a tree, and a long chain of narrow additions would lose far more."""
+    if len(op.operands) > 1 or not op.result.type.is_narrow_float or op.regions[0][0].ops[0].name != "arith.addf":
+        return None
+    combiner = op.regions[0][0]
+    if len(combiner.ops) != 2 or set(combiner.ops[0].operands) != set(combiner.arguments):
+        return None
+    wide = builder.cast("arith.extf", op.operands[0], "f32")
+    total = builder.fold(op.name, "arith.addf", wide, op.result.type.of("f32"), **op.attributes)
+    return builder.cast("arith.truncf", total, op.result.type.element)

@@ -88,6 +88,7 @@ OPERATIONS: dict[str, Traits] = {
     # Calls: of a library's `symbol`, of the runtime's function `name`, and of PTX
     "tile.extern_elementwise": _each_lane(None),
     "san.function": _each_lane(None),
+    "san.follow": _each_lane(None),  # see analysis/specials.py
     "tile.elementwise_inline_asm": _each_lane(None, Trait.VARIES),
     "tile.map_elementwise": _each_lane(None),
     # Every change of shape. `bits` is a `views.View`.
@@ -103,7 +104,8 @@ OPERATIONS: dict[str, Traits] = {
     "san.clock": Traits(Role.QUERY, 0, Trait.VARIES),
     "san.trace": Traits(Role.QUERY, 1),
     # Every load, store and atomic. Its operands are named: `pointer`, and as needed `mask`, `value`, `expected` and
-    # `other`. Its attributes are `operation`, `order`, `scope` and `volatile`. Checks may add to its `facts`.
+    # `other`. Its attributes are `operation`, `order`, `scope` and `volatile`. Checks may add to its `facts`,
+    # and set some of its `SiteTraits` in `traits`.
     "san.access": Traits(Role.EFFECT, 0, Trait.VARIES),
     "san.barrier": Traits(Role.EFFECT, 0),
     "tile.print": Traits(Role.EFFECT, None),

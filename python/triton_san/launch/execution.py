@@ -53,6 +53,7 @@ class Executable:
         self.description, self.target, self._build, self._constants = description, target, build, constants
         self.packer = Packer(parameters, description, target.tool == Tool.ASAN)
         self._variants: dict[tuple[int, ...], LoadedKernel] = {}
+        self._replays: dict[tuple[int, ...], LoadedKernel] = {}
         root = description.functions[-1] if description.functions else None
         self.label = f"{description.name} ({root.file if root else ''}:{root.line if root else 0})"
 
@@ -68,10 +69,11 @@ class Executable:
                 f"the grid {grid} of {self.description.name} is outside CUDA's limits, 1 to {GRID_LIMITS}"
             )
 
-    def _load(self, unwritten: tuple[int, ...]) -> LoadedKernel:
-        code, description = self._build(replace(self.target, unwritten=frozenset(unwritten)))
-        self._variants[unwritten] = LoadedKernel(code, description, self.target.tool)
-        return self._variants[unwritten]
+    def _load(self, unwritten: tuple[int, ...], replay: bool = False) -> LoadedKernel:
+        code, description = self._build(replace(self.target, unwritten=frozenset(unwritten), replay=replay))
+        kernel = LoadedKernel(code, description, self.target.tool)
+        (self._replays if replay else self._variants)[unwritten] = kernel
+        return kernel
 
     def launch(self, grid: Grid, arguments: Sequence[Any]) -> None:
         if min(grid) <= 0:
@@ -86,22 +88,35 @@ class Executable:
         words, found = self.packer.pack(arguments)
         unwritten = tuple(found)
         kernel = self._variants.get(unwritten) or self._load(unwritten)
-        header = LaunchHeader(kernel.address, *grid)
-        packed = struct.pack(f"{len(header) + len(words)}Q", *header, *words)
-        library = runtime.library()
         with _turn:
             if self.target.tool:
                 recorder.count_launch(self.label)
-            status = None
-            try:
-                status = library.launch(packed)
-            finally:  # Ctrl-C may come before the status is in hand
-                is_interrupted = status is None
-                status = library.status() if status is None else status
-                if status != Status.CLEAN or self.target.instrument_all:
-                    self._finish_and_report(status, kernel, grid, arguments, is_interrupted)
-                else:
-                    kernel.coverage.collect()
+            if self._execute(kernel, grid, words, arguments) != Status.CLEAN and self._has_suspects():
+                self._execute(self._replays.get(unwritten) or self._load(unwritten, True), grid, words, arguments)
+
+    def _execute(self, kernel: LoadedKernel, grid: Grid, words: list[int], arguments: Sequence[Any]) -> int:
+        header = LaunchHeader(kernel.address, *grid)
+        packed = struct.pack(f"{len(header) + len(words)}Q", *header, *words)
+        library = runtime.library()
+        status = None
+        try:
+            status = library.launch(packed)
+        finally:  # Ctrl-C may come before the status is in hand
+            is_interrupted = status is None
+            status = library.status() if status is None else status
+            if status != Status.CLEAN or self.target.instrument_all:
+                self._finish_and_report(status, kernel, grid, arguments, is_interrupted)
+            else:
+                kernel.coverage.collect()
+        return status
+
+    def _has_suspects(self) -> bool:
+        """Whether programs stored a NaN or an infinity, and can be replayed; see runtime/checks/specials.h."""
+        if runtime.call("lost_suspects"):
+            recorder.note_unchecked(
+                f"{self.label} stored a NaN or an infinity, and read too much of what it writes to be traced"
+            )
+        return bool(runtime.call("suspects"))
 
     def _finish_and_report(
         self, status: int, kernel: LoadedKernel, grid: Grid, arguments: Sequence[Any], is_interrupted: bool
@@ -128,6 +143,8 @@ class Executable:
             with Progress(self.description.name) as progress:
                 while status == Status.PAUSED and not halts and not is_interrupted:
                     if limit and seconds >= limit:
+                        if kernel.description.replays:
+                            break  # the launch itself was in time, and only its trace is cut short
                         for finding in timeouts.timeout_findings(launch, limit):
                             halts |= recorder.submit(checks.in_launch(launch, finding))
                         has_timed_out = True

@@ -29,7 +29,7 @@ def _constants(source: Any, arguments: Sequence[Any]) -> dict[str, str]:
 
 def _build(metadata: Any, plain: tuple[bytes, Description], target: Target) -> tuple[bytes, Description]:
     """Triton has compiled the kernel itself. Few launches need a variant."""
-    if not target.unwritten:
+    if not (target.unwritten or target.replay):
         return plain
     return pipeline.build(metadata.name, metadata.hash, lambda: read_kernel(metadata.generic_ttir), target)
 

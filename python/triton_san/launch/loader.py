@@ -77,6 +77,8 @@ class LoadedKernel:
             cost=description.cost,
             observes=any(site.traits.observes for site in description.sites),
             instrumented=bool(accessors),
+            scans=any(site.traits.scanned for site in description.sites),
+            replays=description.replays,
             dropping_taints=sum(1 << bit for bit, source in enumerate(description.sources) if source.drops),
         )
         self._struct = runtime.words(kernel)

@@ -26,7 +26,7 @@ from triton_san.target import Target
 _RULES = (
     *("arithmetic.integers", "arithmetic.floats", "arithmetic.functions", "arithmetic.ptx"),
     *("memory.accesses", "flow.loops", "flow.grid", "tiles.reductions", "tiles.dot", "tiles.shuffles"),
-    *("inspection.notices", "inspection.printing", "inspection.variables"),
+    *("inspection.following", "inspection.notices", "inspection.printing", "inspection.variables"),
 )
 for _name in _RULES:
     import_module(f"{__package__}.{_name}")  # registers its rules

@@ -17,6 +17,7 @@ class Kind:
     sought_by: tuple[str, ...]  # the tools that are meant to find it; a test's `expect=` holds under these
     also_seen_by: tuple[str, ...] = ()  # those that report it when they come across it
     two_sided: bool = False  # it is a pair of accesses, and is reported once for each pair
+    by_default: bool = True  # if not, it takes --enable
 
     @property
     def tools(self) -> list[str]:

@@ -28,6 +28,7 @@ def _add_site(function: Function, op: Op, access: Access) -> int:
         orders_lanes=int(order != "relaxed"),
         observes=int(op.attributes["observes"]),
         waited=int("waited" in op.attributes),
+        **op.attributes.get("traits", {}),
     )
     is_masked = "mask" in op.named and constant_of(op.named["mask"]) is None
     facts = AccessFacts(is_masked, order, scope, op.attributes["volatile"])
@@ -73,14 +74,14 @@ def _access(function: Function, op: Op) -> None:
     start = [function.worker, _add_site(function, op, access)]
     function.cost += max(access.lanes // function.target.vector_lanes, 4) * (8 if operation.atomic else 1)
 
+    # A check may have added a result, for the lanes that it marks.
+    flags = {result: function.place_for(result) for result in op.results[1:]}
+    for buffer in flags.values():
+        access.set("flags", buffer)
+
     if value is None:
-        loaded, *marked = op.results  # a check may have added a result, for the lanes that it marks
-        flags = [function.place_for(result) for result in marked]
-        for buffer in flags:
-            access.set("flags", buffer)
-        function.define(loaded, Buffer(function.call("load", [*start, function.place_for(loaded)], llvm.POINTER)))
-        for result, buffer in zip(marked, flags, strict=True):
-            function.define(result, buffer)
+        place = function.place_for(op.result)
+        function.define(op.result, Buffer(function.call("load", [*start, place], llvm.POINTER)))
     elif operation != Operation.STORE:
         expected = function.in_memory(op.named["expected"]) if "expected" in op.named else None
         old = function.place_for(op.result) if op.attributes["observes"] else None
@@ -94,3 +95,5 @@ def _access(function: Function, op: Op) -> None:
             function.call("begin_store", [*start, function.allocate(value.type, temporary=True)], llvm.POINTER)
         )
         function.call("end_store", [*start, function.fill(place, value)])
+    for result, buffer in flags.items():
+        function.define(result, buffer)

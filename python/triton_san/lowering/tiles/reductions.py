@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from llvmlite import ir
 
 from triton_san.ir.core import Builder, Op, Value
+from triton_san.ir.rewrite import sum_in_single_precision
 from triton_san.ir.views import ALWAYS_ONE, ALWAYS_ZERO, View, axis_bits, bit_count, identity
-from triton_san.lowering.arithmetic.floats import narrow, widen
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.function import Function
 from triton_san.lowering.emit.lanes import Lanes
@@ -20,17 +20,8 @@ _VECTORS_IN_FLIGHT = 2
 
 
 @expansion("tile.reduce", "tile.scan")
-def _sum_in_single_precision(builder: Builder, op: Op, target: Target) -> Value | None:
-    """A GPU adds in a tree. A long chain of narrow additions would lose far more than that does."""
-    if len(op.operands) > 1 or not op.result.type.is_narrow_float or op.regions[0][0].ops[0].name != "arith.addf":
-        return None
-    combiner = op.regions[0][0]
-    if len(combiner.ops) != 2 or set(combiner.ops[0].operands) != set(combiner.arguments):
-        return None
-    total = builder.fold(
-        op.name, "arith.addf", widen(builder, op.operands[0]), op.result.type.of("f32"), **op.attributes
-    )
-    return narrow(builder, total, op.result.type.element)
+def _widen_sums(builder: Builder, op: Op, target: Target) -> Value | None:
+    return sum_in_single_precision(builder, op)
 
 
 def _combine_across(
