@@ -7,12 +7,13 @@ TORCH=2.13.0 TRITON=3.7.1
 
 usage() {
     cat <<END
-usage: ./build.sh [OPTION...] [demo | test]
+usage: ./build.sh [OPTION...] [demo | test | wheel]
 
 With no command it only sets up.
 
   demo               show a buffer overflow and a data race being caught
   test               run lint, types and tests
+  wheel              make a wheel in dist/ that needs no LLVM, and set up nothing else
 
   --llvm PREFIX      use the LLVM 19 to 22 that is installed there
   --llvm-conda       take LLVM from conda-forge, which needs no root
@@ -30,7 +31,7 @@ source "$root/scripts/get-llvm.sh"
 command="" llvm_option="" llvm_path="" tested_triton=$TRITON
 while (($#)); do
     case $1 in
-    demo | test) command=$1 ;;
+    demo | test | wheel) command=$1 ;;
     --llvm-conda) llvm_option=$1 ;;
     --llvm | --llvm-source)
         [[ -d ${2-} ]] || fail "$1 needs a directory${2:+, and $2 is not one}"
@@ -51,12 +52,18 @@ while (($#)); do
     shift
 done
 
+python=${PYTHON:-python3}
+
+require_python() {
+    "$python" -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
+        fail "triton-san needs Python 3.10 or newer; name one with PYTHON=..."
+}
+
 set_up_python() {
-    local python=${PYTHON:-python3} project=. wanted
+    local project=. wanted
     if ! .venv/bin/python -c 'import pip' 2>/dev/null; then
-        "$python" -c 'import ensurepip' 2>/dev/null || install_packages python3 python3-venv
-        "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' ||
-            fail "triton-san needs Python 3.10 or newer; name one with PYTHON=..."
+        require_python
         say "Making .venv"
         "$python" -m venv --clear .venv
     fi
@@ -114,6 +121,14 @@ export PIP_DISABLE_PIP_VERSION_CHECK=1
 [[ $llvm_option != --llvm ]] || scripts/find-llvm.sh "$llvm_path" >/dev/null
 [[ $llvm_option != --llvm-source ]] || check_llvm_source "$llvm_path"
 previous_llvm=$(sed -n 2p build/native/llvm.txt 2>/dev/null) || true
+
+if [[ $command == wheel ]]; then
+    require_python
+    # conda-forge's LLVM is built for an older glibc than any distribution's, and so its wheel serves more machines.
+    [[ $llvm_option || ${TRITON_SAN_LLVM-} ]] || ! find_conda >/dev/null || llvm_option=--llvm-conda
+    if [[ $llvm_option == --llvm-conda ]]; then llvm_for_wheel_from_conda; else set_up_llvm; fi
+    exec scripts/build-wheel.sh "$llvm"
+fi
 
 set_up_python
 set_up_llvm

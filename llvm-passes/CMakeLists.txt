@@ -15,11 +15,15 @@ endif()
 add_library(passes OBJECT DebugScopes.cpp DebugVariables.cpp Passes.cpp SanitizerMarks.cpp)
 set_target_properties(passes PROPERTIES POSITION_INDEPENDENT_CODE ON)
 
-add_library(triton_san_passes MODULE Plugin.cpp)
-target_link_libraries(triton_san_passes PRIVATE passes)
-
 add_executable(triton-san-compile Compiler.cpp Linker.cpp)
-target_link_libraries(triton-san-compile PRIVATE passes ${llvm_library})
-set_target_properties(triton-san-compile PROPERTIES INSTALL_RPATH ${llvm_libdir})
+target_link_libraries(triton-san-compile PRIVATE passes)
+install(TARGETS triton-san-compile DESTINATION ${TRITON_SAN_NATIVE})
 
-install(TARGETS triton_san_passes triton-san-compile DESTINATION ${TRITON_SAN_NATIVE})
+if(NOT TRITON_SAN_BUNDLE)
+  target_link_libraries(triton-san-compile PRIVATE ${llvm_library})
+  set_target_properties(triton-san-compile PROPERTIES INSTALL_RPATH ${llvm_libdir})
+
+  add_library(triton_san_passes MODULE Plugin.cpp)
+  target_link_libraries(triton_san_passes PRIVATE passes)
+  install(TARGETS triton_san_passes DESTINATION ${TRITON_SAN_NATIVE})
+endif()

@@ -4,6 +4,7 @@
 // closes. A request is a line "CPU LEVEL PIPELINE BYTES" and then that much LLVM IR.
 // The answer is a line "ok BYTES" and an object file, or "error BYTES" and a message. With
 // --linker=PATH, it is a shared object instead.
+#include "Bundle.h"
 #include "Linker.h"
 #include "Passes.h"
 
@@ -115,6 +116,9 @@ bool compile(const std::string &text, TargetMachine &machine, StringRef pipeline
 
 int main(int argc, char **argv) {
   std::signal(SIGINT, SIG_IGN); // Ctrl-C is the program's to handle
+  if constexpr (triton_san::kIsBundled)
+    if (const std::optional<int> status = triton_san::run_bundled_tool(argc, argv))
+      return *status;
   LLVMInitializeX86TargetInfo();
   LLVMInitializeX86Target();
   LLVMInitializeX86TargetMC();

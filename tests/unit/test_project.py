@@ -41,6 +41,11 @@ def test_command_line_overrides_key_by_key(parse):
     assert (options.kernel_names, options.json) == (["b"], None)
 
 
+def test_enable_overrides_the_file_s_disable(parse):
+    options = parse("disable = ['false-hint', 'deadlock']", "asan", "--enable", "false-hint", "true")
+    assert options.suppressions == [["deadlock", "*"]]
+
+
 def test_merge_takes_only_its_own(parse):
     options = parse("strict = true\nthreads = 3", "merge", "a.json")
     assert options.strict and not hasattr(options, "threads")

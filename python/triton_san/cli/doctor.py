@@ -54,10 +54,11 @@ def _parts() -> Iterator[tuple[str, str]]:
         place = Path(spec.origin).parent if spec and spec.origin else None
         yield package, f"{_version(package) or 'an unknown version'} in {place}" if place else "not installed"
     yield "native parts", str(NATIVE)
-    yield "LLVM", f"{llvm().version} in {llvm().prefix}"
+    yield "LLVM", f"{llvm().version} in {'the wheel' if llvm().is_bundled else llvm().prefix}"
     for tool in _EXPECTED:
         yield f"{tool} runtime", str(llvm().sanitizer_runtime(tool))
-    yield "symbolizer", str(llvm().program("llvm-symbolizer"))
+    yield "symbolizer", " ".join(llvm().symbolizer())
+    yield "linker", llvm().linker()
     yield "compiler", str(native_file("triton-san-compile"))
 
 

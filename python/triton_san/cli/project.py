@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from triton_san.report.suppressions import ANY
+
 _TABLE = "triton-san"
 _SUB_TABLES = ("explore",)  # each is handed over unparsed, as the option NAME_table
 # These say what to do this once. In a file, write-baseline would make every run pass.
@@ -125,6 +127,7 @@ def apply(parser: argparse.ArgumentParser, arguments: Sequence[str], options: ar
     own = commands[options.tool]
     ours = arguments[: len(arguments) - len(getattr(options, "command", ()))]
     given = {word[2:].partition("=")[0] for word in ours if word.startswith("--")}
+    wanted = [] if "disable" in given else [[kind, ANY] for kind in getattr(options, "enabled", ())]
     for path in [] if options.no_config else [options.config] if options.config else _candidates():
         place = str(path)
         try:
@@ -141,4 +144,6 @@ def apply(parser: argparse.ArgumentParser, arguments: Sequence[str], options: ar
         except (OSError, ValueError, RecursionError, argparse.ArgumentTypeError) as error:
             raise ValueError(f"{place}: {getattr(error, 'strerror', None) or error}") from None
         if table is not None:
-            return
+            break
+    if wanted:  # --enable overrides the file's `disable`
+        options.suppressions = [one for one in options.suppressions if one not in wanted]

@@ -1,6 +1,7 @@
 """The report in SARIF 2.1.0, for code-scanning services."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -12,6 +13,9 @@ from triton_san.report.text import explanation
 
 _ROOT = "SRCROOT"
 _SCHEMA = "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json"
+# In a stack that ASan or TSan printed
+_SOURCE_FRAME = re.compile(r"^ *#\d+ (?:0x\w+ in )?(.+?) (/.+?):(\d+)\b", re.MULTILINE)
+_LIBRARY = re.compile(r"^ *#\d+ .*\(([^()]+)\+0x\w+\)", re.MULTILINE)
 
 
 def _plain(text: str) -> str:
@@ -27,17 +31,26 @@ def _artifact(file: str) -> dict[str, str]:
 
 
 def _location(frame: Frame, label: str = "") -> dict[str, Any]:
-    region = {"startLine": frame.line, "startColumn": frame.column, "endColumn": frame.end_column}
-    physical: dict[str, Any] = {"artifactLocation": _artifact(frame.file)}
-    if frame.line:
-        physical["region"] = {name: number for name, number in region.items() if number}
+    numbers = {"startLine": frame.line or 1, "startColumn": frame.column, "endColumn": frame.end_column}
+    region = {name: number for name, number in numbers.items() if number}
+    physical = {"artifactLocation": _artifact(frame.file), "region": region}
     location = {"physicalLocation": physical, "logicalLocations": [{"name": frame.function, "kind": "function"}]}
     return location | {"message": {"text": _plain(label)}} if label else location
 
 
+def _stand_in(finding: Finding) -> Frame:
+    """GitHub rejects the whole log if one result has no location, so a finding with no site gets the nearest thing."""
+    report = finding.runtime_report or ""
+    frames = [Frame(name, file, int(line)) for name, file, line in _SOURCE_FRAME.findall(report)]
+    own = [frame for frame in frames if Path(frame.file).is_relative_to(Path.cwd())]
+    libraries = [Frame(finding.kind, file, 0) for file in _LIBRARY.findall(report) if "libclang_rt" not in file]
+    known = [*own, *filter(None, [finding.launched_at]), *libraries, *frames]
+    return known[0] if known else Frame(finding.kind, "unknown-location", 0)
+
+
 def _result(finding: Finding) -> dict[str, Any]:
     sites = [site for site in finding.sites if site.stack]
-    places = [_location(site.stack[0], site.label) for site in sites]
+    places = [_location(site.stack[0], site.label) for site in sites] or [_location(_stand_in(finding))]
     stacks = [tuple(site.stack) for site in sites]
     return {
         "ruleId": finding.kind,

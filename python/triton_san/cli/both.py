@@ -1,0 +1,88 @@
+"""`triton-san all`. A process can hold only one sanitizer, so the command runs once under each."""
+
+import argparse
+import itertools
+import os
+import stat
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+
+from triton_san.cli import command
+from triton_san.cli.feed import Feed
+from triton_san.cli.options import TOOLS
+from triton_san.report.finding import Report, merge_reports
+
+_CHUNK_BYTES = 1 << 16
+
+
+class _Input:
+    """Gives each run the same standard input."""
+
+    def __init__(self) -> None:
+        self._is_pipe, self._start = False, None
+        with suppress(OSError):  # it is closed, or a terminal
+            self._is_pipe = stat.S_ISFIFO(os.fstat(0).st_mode)
+            self._start = os.lseek(0, 0, os.SEEK_CUR)
+        self._chunks: list[bytes] = []
+        self._reading = threading.Lock()
+
+    def _chunk(self, index: int) -> bytes:
+        if index >= len(self._chunks):  # the thread of the first run may wait in here for ever
+            with self._reading:
+                if index >= len(self._chunks):
+                    self._chunks.append(os.read(0, _CHUNK_BYTES))
+        return self._chunks[index]
+
+    def _copy(self, descriptor: int) -> None:
+        with suppress(OSError), open(descriptor, "wb") as pipe:
+            for chunk in itertools.takewhile(bool, map(self._chunk, itertools.count())):
+                pipe.write(chunk)
+                pipe.flush()
+
+    @contextmanager
+    def from_the_start(self) -> Iterator[int | None]:
+        if not self._is_pipe:
+            if self._start is not None:
+                os.lseek(0, self._start, os.SEEK_SET)
+            yield None
+            return
+        reading, writing = os.pipe()
+        threading.Thread(target=self._copy, args=[writing], daemon=True).start()
+        try:
+            yield reading
+        finally:
+            os.close(reading)
+
+
+def _join(reports: list[Report]) -> Report:
+    """Unlike shards, the runs did the same work, so their counts don't add up."""
+    merged = merge_reports(reports)
+    counts = [{finding.identity: finding.count for finding in report.findings} for report in reports]
+    return replace(
+        merged,
+        launches=max(report.launches for report in reports),
+        findings=[replace(one, count=max(its.get(one.identity, 0) for its in counts)) for one in merged.findings],
+        suppressed=len({finding.identity for report in reports for finding in report.silenced}),
+    )
+
+
+def run(options: argparse.Namespace, feed: Feed) -> command.Outcome:
+    outcomes: list[command.Outcome] = []
+    unchecked, given = [], _Input()
+    for tool in TOOLS:
+        if any(outcome.is_cut_short for outcome in outcomes):
+            unchecked.append(f"the command did not run under {tool}, since its first run was cut short")
+            continue
+        feed.say(f"triton-san all: running the command under {tool}\n")
+        with given.from_the_start() as stdin:
+            outcomes.append(command.run(argparse.Namespace(**vars(options) | {"tool": tool}), feed, stdin))
+    report = _join([outcome.report for outcome in outcomes])
+    if report.launches:
+        idle = [outcome.report.tool for outcome in outcomes if not outcome.report.launches]
+        unchecked += [f"no kernel ran under {tool}" for tool in idle]
+    statuses = [outcome.status for outcome in outcomes]
+    is_cut_short = outcomes[-1].is_cut_short
+    status = (statuses[-1] if is_cut_short else 0) or next(filter(None, statuses), 0)
+    return command.Outcome(status, replace(report, unchecked=report.unchecked + unchecked), is_cut_short)
