@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import json
 import os
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cache
 
 VARIABLE = "TRITON_SAN_SETTINGS"
+
+_LONGEST_VARIABLE = 32_000  # Linux refuses to start a program with one of 128 KB
+_OVERFLOW_FILE = "settings.json"
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Settings:
     strict: bool = False
     suppressions: list[list[str]] = field(default_factory=list)  # a kind and a pattern each
     enabled: list[str] = field(default_factory=list)  # kinds
+    baseline_entries: list[object] = field(default_factory=list)
+    accepts_all: bool = False  # the run writes a baseline
     kernel_names: list[str] = field(default_factory=list)
     excluded_kernel_names: list[str] = field(default_factory=list)
     cuda: bool = False
@@ -40,9 +46,19 @@ class Settings:
         return self.threads or len(os.sched_getaffinity(0))
 
     def to_environment(self) -> dict[str, str]:
-        return {VARIABLE: json.dumps(asdict(self))}
+        """If they are too long for it, the lists go to a file in the run's directory."""
+        values = dict(vars(self))
+        if len(json.dumps(values)) > _LONGEST_VARIABLE:
+            lists = {name: values.pop(name) for name, value in vars(self).items() if isinstance(value, list)}
+            with open(os.path.join(self.run_directory, _OVERFLOW_FILE), "w") as file:
+                json.dump(lists, file)
+        return {VARIABLE: json.dumps(values)}
 
 
 @cache
 def current() -> Settings:
-    return Settings(**json.loads(os.environ.get(VARIABLE, "{}")))
+    values = json.loads(os.environ.get(VARIABLE, "{}"))
+    if folder := values.get("run_directory"):
+        with suppress(FileNotFoundError), open(os.path.join(folder, _OVERFLOW_FILE)) as file:
+            values |= json.load(file)
+    return Settings(**values)

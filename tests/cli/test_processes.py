@@ -60,9 +60,9 @@ def test_terminal_shows_progress_and_ctrl_c_ends_the_kernel(folder):
     with subprocess.Popen(command, **streams, env=env, preexec_fn=hear_interrupts) as process:
         os.close(inner)
         try:
-            read_until(terminal, b"triton-san: endless: 1 of 1 programs started")
+            shown = read_until(terminal, b"triton-san: endless: 1 of 1 programs started")
             os.write(terminal, b"\x03")
-            shown = read_until(terminal, b"1 error, 0 warnings")
+            shown += read_until(terminal, b"1 error, 0 warnings")
         except BaseException:
             os.killpg(process.pid, signal.SIGKILL)
             raise

@@ -46,7 +46,7 @@ def test_sarif_places_both_sides(report):
     assert unquote(first["artifactLocation"]["uri"]) == 'a b:"é.py'
     assert first["region"] == {"startLine": 3, "startColumn": 5, "endColumn": 9}
     assert second == {"artifactLocation": {"uri": "file:///lib/h.py"}, "region": {"startLine": 8}}
-    assert "](" not in race["message"]["text"] and other["locations"] == []
+    assert "](" not in race["message"]["text"] and other["locations"][0]["physicalLocation"]["region"]
     assert not run["invocations"][0]["executionSuccessful"]
 
 

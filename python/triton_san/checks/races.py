@@ -110,8 +110,8 @@ def _ask_tsan(launch: LaunchFacts, fault: Fault[_Race]) -> str | None:
 
 def _settle_live_reports(launch: LaunchFacts, faults: Sequence[Fault[object]]) -> None:
     """Under --instrument-all, TSan reports races as they happen. They stand only if we found none ourselves."""
-    if launch.kernel.accessors and any(fault.name in _NAMES for fault in faults):
-        verdicts.discard_reports()
+    if launch.kernel.accessors:
+        verdicts.settle_launch(is_explained=any(fault.name in _NAMES for fault in faults))
 
 
 CHECK = Check(

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from triton_san.checks.check import Check
+from triton_san.diagnosis import verdicts
 from triton_san.report.finding import Finding, merge_findings
 from triton_san.report.kinds import BOTH, ERROR, Kind
 
@@ -17,7 +18,7 @@ def read_logs(paths: Iterable[Path]) -> list[Finding]:
     """What the sanitizer runtime printed that no kernel's finding accounts for."""
     findings = []
     for path in paths:
-        *parts, rest = _SUMMARY.split(path.read_bytes().replace(b"\0", b"").decode(errors="replace"))
+        *parts, rest = _SUMMARY.split(verdicts.unclaimed(path))
         for text, summary in zip(parts[::2], parts[1::2], strict=True):
             findings.append(Finding("sanitizer-report", "", summary, [], runtime_report=f"{text}SUMMARY: {summary}"))
         if not parts:

@@ -2,17 +2,19 @@
 
 import argparse
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
-from dataclasses import fields, replace
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from triton_san.cli import debugger, workspace
-from triton_san.cli.environment import child_environment, runtime_log
-from triton_san.report import journal
+from triton_san.cli import debugger, guard, workspace
+from triton_san.cli.environment import child_environment, users_log
+from triton_san.cli.feed import Feed
+from triton_san.report import journal, unused_suppressions
 from triton_san.report.finding import Finding, Report
 from triton_san.report.suppressions import is_suppressed
 from triton_san.settings import Settings
@@ -22,10 +24,19 @@ _HALT_POLL_SECONDS = 0.1
 _HALT_GRACE_SECONDS = 2
 _INTERRUPT_GRACE_SECONDS = 1
 _STRAGGLER_GRACE_SECONDS = 2
+_LOG = "runtime"
 
 
-def _wait(child: subprocess.Popen[bytes], halt_file: Path | None) -> int:
+@dataclass(frozen=True)
+class Outcome:
+    status: int  # the command's own, or 0 if --halt ended it
+    report: Report
+    is_cut_short: bool = False  # it could not start, or --halt or a signal to triton-san ended it
+
+
+def _wait(child: subprocess.Popen[bytes], halt_file: Path | None, heard: set[int]) -> int:
     def forward(number: int, _: object) -> None:
+        heard.add(number)
         # A terminal sends Ctrl-C to the command too, and a second one would cut its clean-up short.
         # So may whoever signals our whole group, which we can't tell from a signal to us alone.
         if number != signal.SIGINT:
@@ -35,7 +46,8 @@ def _wait(child: subprocess.Popen[bytes], halt_file: Path | None) -> int:
 
     signal.signal(signal.SIGALRM, lambda *_: child.send_signal(signal.SIGINT))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
-        signal.signal(number, forward)
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+            signal.signal(number, forward)
     while halt_file and child.poll() is None:
         if halt_file.exists():
             child.terminate()
@@ -58,8 +70,19 @@ def _owns_terminal() -> bool:
         return False
 
 
+def _copy_logs(directory: Path, tool: str) -> None:
+    """To the user's own log_path."""
+    try:
+        for log in directory.glob(f"{_LOG}.*") if (prefix := users_log(tool)) else ():
+            copy = Path(f"{prefix}{log.name.removeprefix(_LOG)}")
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(log, copy)
+    except OSError as error:
+        print(f"triton-san: cannot write to the log_path in {tool.upper()}_OPTIONS: {error}", file=sys.stderr)
+
+
 def _sanitizer_findings(directory: Path) -> list[Finding]:
-    logs = sorted(directory.glob("runtime.*"))
+    logs = sorted(directory.glob(f"{_LOG}.*"))
     if not logs:
         return []
     from triton_san.checks.sanitizer import read_logs  # a clean run need not load the checks
@@ -67,21 +90,21 @@ def _sanitizer_findings(directory: Path) -> list[Finding]:
     return read_logs(logs)
 
 
-def run(options: argparse.Namespace) -> tuple[int, Report]:
-    """The command's own exit status, or 0 if --halt ended it, and the report."""
+def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Outcome:
     command = [
         sys.executable if options.command[0] in ("python", "python3") else options.command[0],
         *options.command[1:],
     ]
-    with workspace.create() as name:
+    with workspace.create() as name, ExitStack() as stack:
         directory, halt_file = Path(name), Path(name, journal.HALT_FILE)
         chosen = {
             field.name: getattr(options, field.name) for field in fields(Settings) if hasattr(options, field.name)
         }
-        settings = Settings(**chosen, run_directory=name, runtime_log=runtime_log(options.tool, directory))
+        settings = Settings(**chosen, run_directory=name, runtime_log=str(directory / _LOG))
         command, environment = debugger.adapt(command, child_environment(settings))
+        watch = stack.enter_context(guard.standing_by(directory))
         try:
-            child = subprocess.Popen(command, env=environment, close_fds=False)
+            child = subprocess.Popen(command, stdin=stdin, env=environment, close_fds=False)
         except OSError as error:
             missing = isinstance(error, FileNotFoundError)
             advice = (
@@ -93,13 +116,20 @@ def run(options: argparse.Namespace) -> tuple[int, Report]:
                 f"triton-san: {command[0]}: {'command not found' if missing else error.strerror}{advice}",
                 file=sys.stderr,
             )
-            return _NOT_FOUND if missing else _NOT_RUNNABLE, Report(options.tool)
-        status = _wait(child, halt_file if options.halt else None)
+            return Outcome(_NOT_FOUND if missing else _NOT_RUNNABLE, Report(options.tool), is_cut_short=True)
+        watch(child.pid)
+        heard: set[int] = set()
+        with feed.following(directory):
+            status = _wait(child, halt_file if options.halt else None, heard)
+            if halted := halt_file.exists():
+                status = 0
+            if heard or halted:  # a shell that is ended leaves its children running
+                guard.end_processes(directory, [])
+            report = journal.gather(directory, options.tool, _STRAGGLER_GRACE_SECONDS)
 
-        report = journal.gather(directory, options.tool, _STRAGGLER_GRACE_SECONDS)
+        _copy_logs(directory, options.tool)
         others = _sanitizer_findings(directory)
         kept = [finding for finding in others if not is_suppressed(finding, settings.suppressions)]
-        report = replace(
-            report, findings=report.findings + kept, suppressed=report.suppressed + len(others) - len(kept)
-        )
-        return 0 if halt_file.exists() else status, report
+        silenced = report.silenced + [finding for finding in others if finding not in kept]
+        report = replace(report, findings=report.findings + kept, suppressed=len(silenced), silenced=silenced)
+        return Outcome(status, unused_suppressions.with_section(report, vars(options)), bool(heard or halted))

@@ -38,16 +38,11 @@ def _options_variable(tool: str) -> str:
     return f"{tool.upper()}_OPTIONS"
 
 
-def runtime_log(tool: str, run_directory: Path) -> str:
+def users_log(tool: str) -> str | None:
     """The user's log_path, if that is a file."""
     given = re.findall(r"""\blog_path=("[^"]*"|'[^']*'|[^\s:,]*)""", os.environ.get(_options_variable(tool), ""))
     path = given[-1].strip("\"'") if given else ""
-    is_file = path not in ("", "stderr", "stdout", outer_settings.current().runtime_log)
-    return os.path.abspath(path) if is_file else str(run_directory / "runtime")
-
-
-def _quoted(path: object) -> str:
-    return f"'{path}'" if '"' in str(path) else f'"{path}"'
+    return None if path in ("", "stderr", "stdout", outer_settings.current().runtime_log) else path
 
 
 def _prepend(name: str, value: object) -> str:
@@ -64,7 +59,7 @@ def _preload(runtime: Path) -> str:
 
 def _symbolizer(directory: Path) -> Path:
     """A script that keeps the sanitizer out of llvm-symbolizer, and llvm-symbolizer off the network."""
-    script, program = directory / "llvm-symbolizer", shlex.quote(str(llvm().program("llvm-symbolizer")))
+    script, program = directory / "llvm-symbolizer", shlex.join(llvm().symbolizer())
     script.write_bytes(os.fsencode(f'#!/bin/sh\nunset LD_PRELOAD DEBUGINFOD_URLS\nexec {program} "$@"\n'))
     script.chmod(0o700)
     return script
@@ -82,7 +77,7 @@ def child_environment(settings: Settings) -> dict[str, str]:
         f"external_symbolizer_path={_symbolizer(directory)}",
         os.environ.get(variable, ""),
         _REQUIRED_OPTIONS[tool],
-        f"log_path={_quoted(settings.runtime_log)}",
+        f"log_path={settings.runtime_log}",
     ]
     return {
         **{name: value for name, value in os.environ.items() if name != mailbox.VARIABLE},

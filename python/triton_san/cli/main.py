@@ -3,13 +3,15 @@
 import argparse
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
-from triton_san.cli import command, project
+from triton_san.cli import both, command, explain, project
+from triton_san.cli.feed import Feed
 from triton_san.cli.options import USAGE_STATUS, build_parser
 from triton_san.installation import InstallationError
-from triton_san.report import json_format, lcov, sarif, text
+from triton_san.report import json_format, lcov, sarif
 from triton_san.report.finding import Report, merge_reports
 
 _TSAN_STATUS = 66
@@ -23,20 +25,6 @@ def _write_files(report: Report, options: argparse.Namespace) -> None:
                 path.write_text(render(report), encoding="utf-8", errors="surrogateescape")
             except OSError as error:
                 raise OSError(f"cannot write the report {path}: {error.strerror}") from None
-
-
-def _write_reports(report: Report, options: argparse.Namespace) -> None:
-    """The text goes first, so that a full disk can't lose the findings."""
-    style = text.Style(text.wants_colour(sys.stderr) and not options.log_file, options.raw)
-    shown = text.render(report, style)
-    try:
-        if options.log_file:
-            options.log_file.write_text(shown, encoding="utf-8", errors="backslashreplace")
-            shown = text.summary(report) + "\n"
-    finally:
-        with suppress(OSError):  # as with `2>&1 | head`, which must not cost the files
-            sys.stderr.write(shown)
-        _write_files(report, options)
 
 
 def _failure_status(report: Report, options: argparse.Namespace) -> int:
@@ -69,14 +57,27 @@ def _claim_report_files(options: argparse.Namespace) -> None:
 
 def _run(options: argparse.Namespace) -> int:
     merged = merge_reports(list(map(_read_report, options.reports))) if options.tool == "merge" else None
+    baseline = None
+    if options.baseline or options.write_baseline:
+        from triton_san.cli.baselines import Baseline
+
+        baseline = Baseline(options)
     _claim_report_files(options)
+    feed = Feed(options, baseline.screen if baseline else None)
     try:
-        status, report = (0, merged) if merged else command.run(options)
+        run = both.run if options.tool == "all" else command.run
+        outcome = command.Outcome(0, merged) if merged else run(options, feed)
     except (InstallationError, OSError) as error:
         _write_files(Report(options.tool, unchecked=[str(error)]), options)
         raise
-    _write_reports(report, options)
-    return status or _failure_status(report, options)
+    report = baseline.apply(outcome.report) if baseline else outcome.report
+    with ExitStack() as afterwards:  # each step is taken even if the one before it failed, and the text goes first
+        afterwards.callback(_write_files, report, options)
+        afterwards.callback(feed.finish, report)
+        if baseline and baseline.is_written:
+            baseline.write(outcome, report)
+            report = replace(report, findings=[])
+    return outcome.status or _failure_status(report, options)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -86,6 +87,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         from triton_san.cli import doctor  # reading package metadata is slow to import
 
         return doctor.run()
+    if options.tool == "explain":
+        return explain.run(options.kind)
     try:
         project.apply(parser, sys.argv[1:] if arguments is None else arguments, options)
     except ValueError as error:

@@ -26,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
         kinds = [
             f"  {kind.name:24}{kind.severity:9}{kind.meaning}{'' if kind.by_default else ' Needs --enable.'}"
             for kind in KINDS.values()
-            if tool in kind.tools
+            if tool in (*kind.tools, "all")
         ]
         return super().format_help() + "\n".join(["\nkinds of finding:", *kinds, ""]) * bool(kinds)
 
@@ -80,6 +80,8 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--raw", action="store_true", help="show the sanitizer runtime's whole report of each finding")
     add("--strict", action="store_true", help="fail on warnings too, and if no kernel ran or something went unchecked")
+    add("--baseline", type=Path, metavar="FILE", help="report and fail on only the findings that FILE doesn't list")
+    add("--write-baseline", type=Path, metavar="FILE", help="list this run's findings in FILE, and fail on none")
     add(
         "--error-exitcode", type=_between(0, 255), metavar="N", help="the status for findings (1 for asan, 66 for tsan)"
     )
@@ -153,7 +155,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"triton-san {__version__}")
     commands = parser.add_subparsers(dest="tool", required=True, metavar="TOOL")
-    for tool, purpose in TOOLS.items():
+    for tool, purpose in (TOOLS | {"all": "run the command under each tool in turn, and give one report"}).items():
         usage = f"triton-san {tool} [options] COMMAND [ARG ...]"
         run = commands.add_parser(tool, help=purpose, description=purpose, usage=usage, allow_abbrev=False)
         add_report_options(run)
@@ -163,5 +165,7 @@ def build_parser() -> argparse.ArgumentParser:
     merge.add_argument("reports", nargs="+", type=Path, metavar="REPORT.json")
     add_report_options(merge)
     project.add_options(merge)
+    explain = commands.add_parser("explain", help="print the manual's section on a kind of finding")
+    explain.add_argument("kind", nargs="?", type=_checked(parse_kind), metavar="KIND", help="with none, list the kinds")
     commands.add_parser("doctor", help="show what is installed, and try each tool on a test kernel")
     return parser

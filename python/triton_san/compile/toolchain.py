@@ -1,8 +1,7 @@
-"""Turns LLVM IR into a shared object, with triton-san-compile and the system's linker."""
+"""Turns LLVM IR into a shared object, with triton-san-compile and a linker."""
 
 import atexit
 import os
-import shutil
 import subprocess
 
 from triton_san.abi import Level, Tool
@@ -23,16 +22,9 @@ def clean_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
 
 
-def _linker() -> str:
-    found = shutil.which("ld", path=os.pathsep.join([*os.get_exec_path(), os.defpath, str(llvm().prefix / "bin")]))
-    if not found:
-        raise InstallationError("the linker `ld` is missing: on Debian or Ubuntu, apt-get install binutils")
-    return found
-
-
 class _Compiler:
     def __init__(self) -> None:
-        command = [str(native_file("triton-san-compile")), f"--linker={_linker()}"]
+        command = [str(native_file("triton-san-compile")), f"--linker={llvm().linker()}"]
         # In a session of its own it outlives a Ctrl-C that the program survives. It ends with its input.
         self.process = subprocess.Popen(
             command,
@@ -52,10 +44,8 @@ class _Compiler:
                 data = data[requests.write(data) :]
             status, size = answers.readline().split()
         except (BrokenPipeError, ValueError):
-            major = llvm().major
             raise InstallationError(
-                f"triton-san-compile ended with status {self.process.wait()}. If it could not load LLVM: "
-                f"on Debian or Ubuntu, apt-get install llvm-{major}"
+                f"triton-san-compile ended with status {self.process.wait()}, perhaps for want of LLVM. {llvm().advice}"
             ) from None
         answer = b""
         while len(answer) < int(size) and (part := answers.read(int(size) - len(answer))):

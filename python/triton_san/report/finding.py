@@ -63,12 +63,16 @@ class Finding:
         return next((line for line in (self.runtime_report or "").splitlines() if line.startswith("SUMMARY: ")), None)
 
     @property
-    def identity(self) -> Hashable:
-        """Findings with one identity are reported as one."""
+    def places(self) -> list[tuple[str | None, list[Frame]]]:
+        """The argument and the frames of each site that tells this fault from others."""
         sites = self.sites if KINDS[self.kind].two_sided else self.sites[:1]
         # A host's line is one fault, whoever called it. A kernel's helper is compiled anew for each caller.
-        stacks = ((site.argument, site.stack if site.program else site.stack[:1]) for site in sites)
-        places = frozenset((argument, *((f.file, f.line, f.column) for f in stack)) for argument, stack in stacks)
+        return [(site.argument, site.stack if site.program else site.stack[:1]) for site in sites]
+
+    @property
+    def identity(self) -> Hashable:
+        """Findings with one identity are reported as one."""
+        places = frozenset((argument, *((f.file, f.line, f.column) for f in stack)) for argument, stack in self.places)
         return self.kind, self.kernel, places or self.message
 
     def to_json(self) -> dict[str, Any]:
@@ -104,6 +108,7 @@ class Report:
     suppressed: int = 0
     unchecked: list[str] = field(default_factory=list)  # why something could not be checked
     sections: dict[str, Any] = field(default_factory=dict)  # see sections.py
+    silenced: list[Finding] = field(default_factory=list, compare=False)  # the suppressed ones; not in the JSON
 
     @property
     def errors(self) -> int:

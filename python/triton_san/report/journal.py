@@ -9,6 +9,7 @@ import json
 import os
 import struct
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -82,7 +83,7 @@ def gather(directory: Path, tool: str, patience: float = 0) -> Report:
     unchecked: dict[str, None] = {} if _writers_end(directory, patience) else {_OUTLIVED: None}
     if_idle: dict[str, None] = {}  # what may explain a run in which no kernel was launched
     kept: list[Finding] = []
-    suppressed, parts = set(), []
+    silenced, parts = {}, []
     for path in sorted(directory.glob("*.jsonl")):
         counts = _read_counts(path.with_suffix(".counts"))
         launches += counts.get(_LAUNCHES, 0)
@@ -100,8 +101,29 @@ def gather(directory: Path, tool: str, patience: float = 0) -> Report:
                 slots[fact["slot"]] = Finding.from_json(fact["finding"]), fact["suppressed"]
         for slot, (finding, is_suppressed) in slots.items():
             if is_suppressed:
-                suppressed.add(finding.identity)
+                silenced[finding.identity] = finding
             else:
                 kept.append(replace(finding, count=counts.get(slot) or finding.count))
     reasons = list(unchecked if launches else unchecked | if_idle)
-    return Report(tool, launches, sorted(kernels), merge_findings(kept), len(suppressed), reasons, sections.join(parts))
+    findings, joined = merge_findings(kept), sections.join(parts)
+    return Report(tool, launches, sorted(kernels), findings, len(silenced), reasons, joined, list(silenced.values()))
+
+
+class Follower:
+    """Reads the journals of a run while they grow."""
+
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._read: dict[Path, int] = {}
+
+    def news(self) -> Iterator[Finding]:
+        """The findings written since the last call, but for the suppressed ones. Some come more than once."""
+        for path in sorted(self._directory.glob("*.jsonl")):
+            if path.stat().st_size > self._read.setdefault(path, 0):
+                with path.open("rb") as file:
+                    file.seek(self._read[path])
+                    *lines, unfinished = file.read().split(b"\n")
+                    self._read[path] = file.tell() - len(unfinished)
+                for fact in map(_read_fact, lines):
+                    if "finding" in fact and not fact["suppressed"]:
+                        yield Finding.from_json(fact["finding"])

@@ -1,10 +1,11 @@
 """The JSON report. Fields may be added to format 1; none may go or change its meaning."""
 
 import json
+from dataclasses import replace
 
 from triton_san import __version__
 from triton_san.report import sections
-from triton_san.report.finding import Finding, Report
+from triton_san.report.finding import Report
 from triton_san.report.kinds import KINDS
 
 FORMAT = 1
@@ -25,16 +26,31 @@ def render(report: Report) -> str:
     return json.dumps(document, indent=1) + "\n"
 
 
+def _number(text: str) -> float:
+    """JSON has one kind of number, and some programs write a whole one as 5.0."""
+    return int(number) if (number := float(text)).is_integer() else number
+
+
 def parse(data: bytes) -> Report:
+    import msgspec
+
     try:
-        document = json.loads(data)
+        document = json.loads(data, parse_float=_number)
         if document["format"] > FORMAT:
             raise ValueError(f"it has format {document['format']}, and this triton-san reads up to {FORMAT}")
-        findings = [Finding.from_json(finding) for finding in document["findings"]]
-        if unknown := {finding.kind for finding in findings} - KINDS.keys():
+        names = "tool", "launches", "findings", *({"kernels", "suppressed", "unchecked"} & document.keys())
+        report = msgspec.convert({name: document[name] for name in names}, Report)
+        if unknown := {finding.kind for finding in report.findings} - KINDS.keys():
             raise ValueError(f"it has kinds that this triton-san doesn't know: {', '.join(sorted(unknown))}")
-        optional = {name: document[name] for name in ("kernels", "suppressed", "unchecked") if name in document}
         parts = sections.join([{name: document[name] for name in sections.INDEX if name in document}])
-        return Report(document["tool"], document["launches"], findings=findings, sections=parts, **optional)
-    except (KeyError, TypeError, AttributeError, UnicodeDecodeError, json.JSONDecodeError) as error:
+        return replace(report, sections=parts)
+    except (
+        KeyError,
+        TypeError,
+        AttributeError,
+        UnicodeDecodeError,
+        RecursionError,
+        json.JSONDecodeError,
+        msgspec.ValidationError,
+    ) as error:
         raise ValueError(f"it is not a triton-san report ({error!r})") from error

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from triton_san import settings
 from triton_san.report import text
+from triton_san.report.acceptance import is_accepted
 from triton_san.report.finding import Finding
 from triton_san.report.journal import HALT_FILE, Journal
 from triton_san.report.kinds import ERROR
@@ -91,6 +92,7 @@ class Recorder:
                     sys.stderr.write(text.render_finding(finding))
             if is_gathered:
                 self._write(finding, suppressed or is_excused)
+            suppressed = suppressed or is_accepted(finding)  # the command line sets it apart, and counts it
             if self.mailbox and test and (is_excused or not suppressed):
                 self.mailbox.deliver(test, finding)
         suppressed |= is_excused

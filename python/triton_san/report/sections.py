@@ -6,7 +6,11 @@ from importlib import import_module
 from typing import Any
 
 # A section's field in the JSON report, and its module in this package
-INDEX: dict[str, str] = {"coverage": "coverage"}
+INDEX: dict[str, str] = {
+    "coverage": "coverage",
+    "suppressions": "unused_suppressions",
+    "baseline": "baseline",
+}
 
 
 @dataclass(frozen=True)

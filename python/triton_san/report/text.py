@@ -12,6 +12,7 @@ from triton_san.report.sections import section
 
 _RED, _YELLOW, _BLUE, _BOLD = "1;31", "1;33", "1;34", "1"
 _TESTS_NAMED = 3
+_LINES_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ def wants_colour(stream: TextIO) -> bool:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 'ss')) else 's'}"
+
+
+def at_most(lines: list[str], what: str) -> list[str]:
+    more = len(lines) - _LINES_LISTED
+    return lines[:_LINES_LISTED] + [f"... and {more} more {what}, which --json lists"] * (more > 0)
 
 
 def place(frame: Frame) -> str:
@@ -92,6 +98,13 @@ def render_finding(finding: Finding, style: Style | None = None) -> str:
     return "\n".join(lines) + "\n"
 
 
+def headline(finding: Finding, style: Style) -> str:
+    """One line, for a finding that has been shown in full."""
+    places = [f"{place(site.stack[0])}: " for site in finding.sites if site.stack]
+    severity = style.paint(_RED if finding.severity == ERROR else _YELLOW, finding.severity)
+    return f"{severity}: {''.join(places[:1])}{finding.message} ({finding.kind})"
+
+
 def summary(report: Report) -> str:
     counts = [counted(report.errors, "error"), counted(report.warnings, "warning")]
     counts += [f"{report.suppressed} suppressed"] * bool(report.suppressed)
@@ -106,7 +119,11 @@ def summary(report: Report) -> str:
 
 
 def render(report: Report, style: Style) -> str:
-    parts = [render_finding(finding, style) for finding in report.findings]
-    parts += [f"{style.paint(_YELLOW, 'not checked')}: {reason}\n" for reason in report.unchecked]
+    return "\n".join([*(render_finding(finding, style) for finding in report.findings), ending(report, style)])
+
+
+def ending(report: Report, style: Style) -> str:
+    """What follows the findings."""
+    parts = [f"{style.paint(_YELLOW, 'not checked')}: {reason}\n" for reason in report.unchecked]
     parts += [line for name, value in report.sections.items() for line in section(name).lines(value)]
     return "\n".join([*parts, summary(report)]) + "\n"
