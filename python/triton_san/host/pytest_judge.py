@@ -16,14 +16,18 @@ from triton_san.report.finding import Finding
 from triton_san.report.kinds import ERROR, KINDS, parse_kind
 from triton_san.report.recorder import recorder
 
+_FOR_EXPLORING = ("limits", "contiguous", "explore")  # explore/plugin.py reads these
+
 
 def _read_markers(item: pytest.Item) -> tuple[set[str], set[str]]:
     """The kinds that the test expects, and those that it ignores."""
     kinds: dict[str, set[str]] = {"expect": set(), "ignore": set()}
     for marker in item.iter_markers("triton_san"):
-        if marker.args or not marker.kwargs or marker.kwargs.keys() - kinds.keys():
-            raise ValueError('it takes expect= and ignore=, as in triton_san(expect="out-of-bounds")')
-        for role, given in marker.kwargs.items():
+        if marker.args or not marker.kwargs or marker.kwargs.keys() - {*kinds, *_FOR_EXPLORING}:
+            names = ", ".join(f"{name}=" for name in (*kinds, *_FOR_EXPLORING))
+            raise ValueError(f'it takes {names}, as in triton_san(expect="out-of-bounds")')
+        for role in kinds:
+            given = marker.kwargs.get(role, ())
             kinds[role].update(
                 parse_kind(str(kind)) for kind in (given.split(",") if isinstance(given, str) else given)
             )
@@ -45,6 +49,7 @@ class Judge:
         self._outer = recorder.mailbox  # a test may itself run pytest
         self._awaited: set[str] = set()
         self._excused: set[str] = set()
+        self._is_calling = False  # a report that is made meanwhile is a subtest's
         self._serials = itertools.count()
         self._use(self._mailbox)
 
@@ -69,6 +74,12 @@ class Judge:
         self._excused = expected | ignored
         self._mailbox.announce(mailbox.RunningTest(item.nodeid, next(self._serials), sorted(self._excused)))
 
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, None]:
+        self._is_calling = True
+        yield
+        self._is_calling = False
+
     def _fails_a_test(self, finding: Finding) -> bool:
         return finding.severity == ERROR or self._chosen.strict
 
@@ -84,7 +95,7 @@ class Judge:
 
         if call.excinfo is None and any(map(self._fails_a_test, findings)):
             _fail(call, shown)
-        elif call.excinfo is None and call.when == "call" and self._awaited:
+        elif call.excinfo is None and call.when == "call" and self._awaited and not self._is_calling:
             _fail(call, f"triton-san {self._chosen.tool} did not find the expected {', '.join(sorted(self._awaited))}")
         report = (yield).get_result()
         if shown and shown.strip() not in report.longreprtext:

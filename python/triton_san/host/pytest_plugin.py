@@ -9,11 +9,14 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "triton_san(expect=KINDS, ignore=KINDS): under triton-san, the test must have a finding of each expected "
-        "kind, and may have findings of the ignored ones",
+        "kind, and may have findings of the ignored ones. limits=, contiguous= and explore= say what --explore may try",
     )
-    if settings.current().tool:
+    chosen = settings.current()
+    if chosen.tool:
         from triton_san.host.pytest_judge import Judge
 
         judge = Judge()
         config.pluginmanager.register(judge, "triton-san-judge")
         config.add_cleanup(judge.close)
+        if chosen.explore or chosen.input:
+            config.pluginmanager.import_plugin("triton_san.explore.plugin")

@@ -1,0 +1,1 @@
+"""Chooses other inputs for a pytest test, and runs the test again with each of them."""

@@ -1,0 +1,194 @@
+"""Production sizes. Dry runs show how spans, grids and memory grow with each size, and that says how far to go."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Generator, Iterable, Mapping
+from dataclasses import dataclass
+
+from triton_san.cards import GRID_LIMITS
+from triton_san.explore.enquiry import Enquiry, Ground, Proposal
+from triton_san.explore.outcome import Outcome, Verdict
+from triton_san.explore.reach import BYTES, GRID, SPAN, Measure, Reach
+from triton_san.explore.variant import Variant
+
+_WRAP = 2**31
+_MARGIN = 1.1  # an offset is a start, and so is less than its tensor's span
+_FARTHEST = 8 * _WRAP
+_PROBE, _COMPILED_PROBE = 64, 8
+_ATTEMPTS = 4
+_FINE_STEP = 1.1
+_SMALL_SIZE = 16
+
+
+@dataclass(eq=False)
+class Direction:
+    """Sizes that grow by one factor, and what a probe showed of them."""
+
+    subjects: tuple[str, ...]
+    probed: int
+    ratios: dict[Measure, float]
+    shapes_tiles: bool
+    accepted: float  # the largest factor that has run
+    ceiling: float
+
+    def multiplier(self, measure: Measure, factor: float) -> float:
+        """The power is rounded up, because a grid counts whole blocks and so starts to grow late."""
+        ratio = self.ratios.get(measure, 1)
+        power = max(math.ceil(math.log(ratio, self.probed) - 0.2), 0)
+        return factor**power if factor <= 1 else max(ratio * (factor / self.probed) ** power, 1)
+
+
+Factors = Mapping[Direction, float]
+
+
+def _threshold(measure: Measure) -> int:
+    return _WRAP if measure[0] == SPAN else GRID_LIMITS[int(str(measure[2]))] + 1
+
+
+def _met_by(outcome: Outcome) -> set[Measure]:
+    measures = outcome.reach.measures if outcome.verdict != Verdict.REFUSED else {}
+    past = {measure for measure, size in measures.items() if measure[0] != BYTES and size >= _threshold(measure)}
+    return {measure for measure in past if measure[0] == GRID or measure not in outcome.reach.moot}
+
+
+class Growth:
+    def __init__(self, ground: Ground, memory: int) -> None:
+        self._ground, self._memory = ground, memory
+        self._base = Reach()
+        self._directions: list[Direction] = []
+        self._corrections: dict[Measure, float] = {}  # what the latest run measured, over what was predicted
+        self._met: set[Measure] = set()
+        self._rank = 0.0
+
+    def _predict(self, measure: Measure, factors: Factors) -> float:
+        return self._base.measures[measure] * math.prod(one.multiplier(measure, by) for one, by in factors.items())
+
+    def _expect(self, measure: Measure, factors: Factors) -> float:
+        return self._predict(measure, factors) * self._corrections.get(measure, 1)
+
+    def _run(self, factors: Mapping[str, float]) -> Generator[Proposal, Outcome, Outcome]:
+        sizes = self._ground.parameters.sizes
+        grown = {subject: max(round(sizes[subject] * by), 1) for subject, by in factors.items() if by != 1}
+        outcome = yield Proposal(Variant(dry=True).having(grown), self._rank + self._ground.delay(grown))
+        self._rank += 2 if outcome.is_late else 0.2
+        self._met |= _met_by(outcome)
+        return outcome
+
+    def _probe(self, subject: str) -> Enquiry:
+        """A size that is refused alone may grow with its equals, or with one that it must divide."""
+        ground, sizes = self._ground, self._ground.parameters.sizes
+        room = math.isqrt(self._memory // max(self._base.peak_bytes, 1))
+        highest = ground.parameters.limits.highest(subject) / sizes[subject]
+        far = int(min(_COMPILED_PROBE if ground.is_compiled_in(subject) else _PROBE, max(room, 2), highest))
+        if far < 2:
+            return
+        far = 1 << far.bit_length() - 1
+        multiples = sorted((one for one in sizes if one != subject and not sizes[one] % sizes[subject]), key=sizes.get)  # type: ignore[arg-type]
+        tries = [((subject,), far), *(((subject, other), min(far, _COMPILED_PROBE)) for other in multiples[:2])]
+        for subjects, factor in dict.fromkeys([*tries, ((subject,), min(far, 4)), ((subject,), 2)]):
+            if any(set(subjects) == set(known.subjects) for known in self._directions):
+                return
+            outcome = yield from self._run(dict.fromkeys(subjects, factor))
+            if outcome.ran:
+                after, before = outcome.reach, self._base
+                ratios = {
+                    one: size / before.measures[one] for one, size in after.measures.items() if one in before.measures
+                }
+                ceiling = min(ground.parameters.limits.highest(one) / sizes[one] for one in subjects)
+                if subjects == (subject,) and factor < far:
+                    ceiling = far // 2
+                self._directions.append(
+                    Direction(subjects, factor, ratios, after.tiles != before.tiles, factor, ceiling)
+                )
+                return
+
+    def _plan(
+        self, goal: Measure, target: float, directions: Iterable[Direction], start: Factors, step: float
+    ) -> dict[Direction, float]:
+        """Grows the least grown direction, step by step, until the goal is reached or nothing may grow."""
+        held = [one for one in self._base.measures if one[:2] == (BYTES, goal[1])]
+        kernels = list(self._base.tiles)
+        earlier = kernels[: kernels.index(goal[1]) + 1] if goal[0] == SPAN else []
+        grids = [one for one in self._base.measures if one[0] == GRID and one[1] in earlier]
+        factors = dict(start)
+        growing = [one for one in directions if one.multiplier(goal, one.probed**2) > one.multiplier(goal, one.probed)]
+        while growing and self._expect(goal, factors) < target:
+            direction = min(growing, key=lambda one: (one.shapes_tiles, factors.get(one, 1)))
+            larger = factors | {direction: math.ceil(factors.get(direction, 1) * step)}
+            if (
+                larger[direction] <= direction.ceiling
+                and sum(self._expect(one, larger) for one in held) <= self._memory
+                and all(self._expect(one, larger) < _threshold(one) for one in grids)
+            ):
+                factors = larger
+            else:
+                growing.remove(direction)
+        return factors
+
+    def _learn(self, factors: Factors, outcome: Outcome) -> None:
+        """Corrects the predictions, and after a failure holds back the direction that is most to blame."""
+        for measure, size in outcome.reach.measures.items():
+            if measure in self._base.measures:
+                self._corrections[measure] = size / self._predict(measure, factors)
+        if outcome.ran:
+            for direction, factor in factors.items():
+                direction.accepted = max(direction.accepted, factor)
+        elif outcome.reach.peak_bytes <= self._memory:
+            untried = [one for one in factors if factors[one] > one.accepted] or list(factors)
+            boldest = max(untried, key=lambda one: (one.shapes_tiles, factors[one] / one.accepted))
+            boldest.ceiling = math.sqrt(min(boldest.accepted, factors[boldest] / 4) * factors[boldest])
+
+    def _try(self, goal: Measure, directions: list[Direction], start: Factors, far: bool = False) -> Enquiry:
+        """Powers of two are the likeliest to be accepted, so finer steps are for where those don't fit."""
+        enough = _threshold(goal) * (_MARGIN if goal[0] == SPAN else 1)
+        target = _FARTHEST if far else enough
+        for _ in range(_ATTEMPTS):
+            plans = (self._plan(goal, target, directions, start, step) for step in (2, _FINE_STEP))
+            factors = next((plan for plan in plans if self._expect(goal, plan) >= enough), None)
+            if not factors:
+                return
+            by_subject: dict[str, float] = {}
+            for direction, factor in factors.items():
+                by_subject |= {one: by_subject.get(one, 1) * factor for one in direction.subjects}
+            outcome = yield from self._run(by_subject)
+            self._learn(factors, outcome)
+            if goal in _met_by(outcome) or (outcome.ran and goal not in outcome.reach.measures):
+                return  # in the second case, another kernel serves this size
+
+    def _goals(self, what: str) -> list[Measure]:
+        found = [measure for measure in self._base.measures if measure[0] == what]
+        return sorted(found, key=lambda measure: _threshold(measure) / self._base.measures[measure])
+
+    def _together(self) -> Enquiry:
+        spans = self._goals(SPAN)
+        for goal in [*spans[:1], *self._goals(GRID), *spans[1:]]:
+            if goal not in self._met:
+                yield from self._try(goal, self._directions, {})
+
+    def _apart(self, directions: list[Direction]) -> Enquiry:
+        """Each term of an offset may wrap by itself: that of one size, or that of all the sizes inside a batch."""
+        sizes = self._ground.parameters.sizes
+        for direction in directions:
+            others = [one for one in self._directions if not set(one.subjects) & set(direction.subjects)]
+            grown = [goal for goal in self._goals(SPAN) if direction.ratios.get(goal, 1) > 1]
+            if grown:
+                yield from self._try(grown[0], [direction], {}, far=True)
+            if grown and (size := min(sizes[one] for one in direction.subjects)) <= _SMALL_SIZE:
+                yield from self._try(grown[0], others, {direction: 1 / size})
+
+    def enquire(self) -> Enquiry:
+        """First with the sizes that need no compiling, then with all."""
+        outcome = yield from self._run({})
+        if not outcome.ran:
+            return
+        self._base = outcome.reach
+        sizes = self._ground.parameters.sizes
+        for is_compiled in (False, True):
+            known = len(self._directions)
+            for subject in sizes:
+                if self._ground.is_compiled_in(subject) == is_compiled:
+                    yield from self._probe(subject)
+            yield from self._together()
+            self._rank += 1
+            yield from self._apart(self._directions[known:])

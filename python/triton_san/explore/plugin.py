@@ -1,0 +1,247 @@
+"""The hooks that explore each test after it has run as written, or that run it with the one input of `--input`."""
+
+from __future__ import annotations
+
+import inspect
+import time
+from collections import defaultdict
+from collections.abc import Generator, Hashable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from triton_san import settings
+from triton_san.explore import limits, replay, rewriting, variant
+from triton_san.explore.budget import Budget
+from triton_san.explore.enquiry import Ground
+from triton_san.explore.isolation import run_apart
+from triton_san.explore.outcome import Outcome, Verdict
+from triton_san.explore.parameters import Parameters, numbers_in
+from triton_san.explore.reach import Watcher
+from triton_san.explore.search import Search
+from triton_san.explore.variant import Variant, group_of
+from triton_san.launch import events
+from triton_san.process.progress import Progress
+from triton_san.report.finding import Finding, Invented
+from triton_san.report.recorder import autotune_config, recorder
+
+if TYPE_CHECKING:
+    from triton_san.explore.rerun import Subject
+
+_SECTION = "explored"
+_VARIANTS_IN_A_BUDGET = 6  # that may each hang before it is used up
+_SHORTEST_SHARE = 0.05
+_REPLAY_SECONDS = 3600
+
+
+@dataclass
+class _FirstRun:
+    watcher: Watcher
+    findings: set[Hashable] = field(default_factory=set)
+    seconds: float = 0
+
+
+@dataclass
+class _Seen:
+    """By the parameter sets of one function."""
+
+    lines: set[Hashable] = field(default_factory=set)
+    specialisations: set[Hashable] = field(default_factory=set)
+    findings: set[Hashable] = field(default_factory=set)
+
+
+def _function_id(item: pytest.Item) -> str:
+    return f"{item.parent.nodeid if item.parent else ''}::{getattr(item, 'originalname', item.name)}"
+
+
+def _function_of(item: pytest.Item) -> FunctionType | None:
+    function = inspect.unwrap(item.function) if isinstance(item, pytest.Function) else None
+    return function if type(function) is FunctionType else None
+
+
+def _parameters_of(item: pytest.Item) -> dict[str, Any]:
+    return dict(item.callspec.params) if hasattr(item, "callspec") else {}
+
+
+class Explorer:
+    def __init__(self) -> None:
+        self._chosen = settings.current()
+        self._table = limits.read_table(self._chosen.explore_table)
+        self._seconds = self._chosen.explore_budget or self._table.budget
+        self._finished: dict[pytest.Item, _FirstRun] = {}
+        self._seen: dict[str, _Seen] = defaultdict(_Seen)
+        self._collected: list[pytest.Item] = []
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self._collected.append(item)
+
+    @cached_property
+    def _siblings(self) -> dict[str, list[pytest.Item]]:
+        siblings = defaultdict(list)
+        for item in self._collected:
+            siblings[_function_id(item)].append(item)
+        return siblings
+
+    def _budget(self, item: pytest.Item) -> Budget:
+        sets = len(set(self._siblings[_function_id(item)]).intersection(item.session.items))
+        return Budget(_function_id(item), self._seconds, sets)
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        try:
+            self._limits_of(item)
+        except ValueError as error:
+            raise pytest.fail.Exception(f"the triton_san marker is wrong: {error}", pytrace=False) from None
+
+    def _limits_of(self, item: pytest.Item) -> limits.Limits:
+        marked = [limits.read_marker(marker.kwargs) for marker in item.iter_markers("triton_san")]
+        for marker in (marker for marker in item.own_markers if marker.name == "triton_san"):
+            names = {subject.partition("[")[0] for subject in marker.kwargs.get("limits", ())}
+            if unknown := names - {*_parameters_of(item), variant.RANDOM}:
+                raise ValueError(f"the test has no parameter {min(unknown)!r}")
+        return self._table.for_test(_function_id(item), reversed(marked))
+
+    @pytest.hookimpl(hookwrapper=True, trylast=True)
+    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
+        function = _function_of(item)
+        if not function:
+            yield
+            return
+        first, start = _FirstRun(Watcher(function.__code__)), time.monotonic()
+
+        def observe(finding: Finding) -> None:
+            first.findings.add(finding.identity)
+
+        events.interpose(first.watcher, -1 << 30)
+        recorder.observers.append(observe)
+        with first.watcher.covering():
+            yield
+        recorder.observers.remove(observe)
+        events.withdraw(first.watcher)
+        first.seconds = time.monotonic() - start
+        self._finished[item] = first
+
+    # This is outside the judge's wrapper, which then fails the test on what was found.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+        if call.when == "setup" and call.excinfo:
+            self._leave(item, "it did not run")
+        elif first := self._finished.pop(item, None):
+            assert isinstance(item, pytest.Function)
+            self._consider(item, first, call)
+        yield
+
+    def _leave(self, item: pytest.Item, reason: str) -> None:
+        self._budget(item).pass_over()
+        recorder.add_fact(_SECTION, [{"test": item.nodeid, "function": _function_id(item), "left_alone": reason}])
+
+    def _consider(self, item: pytest.Function, first: _FirstRun, call: pytest.CallInfo[None]) -> None:
+        stated = self._limits_of(item)
+        if call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception):
+            self._leave(item, "it did not run")
+        elif not first.watcher.reach.launches:
+            self._leave(
+                item, "it launches its kernels itself" if first.watcher.own_kernels else "it launched no kernel"
+            )
+        elif stated.explore is False and not self._chosen.input:
+            self._leave(item, "it has explore=False")
+        else:
+            if hasattr(item.ihook, "pytest_timeout_cancel_timer"):  # pytest-timeout's limit is for the test as written
+                item.ihook.pytest_timeout_cancel_timer(item=item)
+            with Progress(item.name) as progress:
+                self._explore(self._describe(item, first.watcher, stated), first, progress)
+
+    def _describe(self, item: pytest.Function, watcher: Watcher, stated: limits.Limits) -> Subject:
+        from triton_san.explore.rerun import Subject
+
+        function = _function_of(item)
+        assert function
+        rewritten = rewriting.rewrite(function, item.cls, watcher.test_lines)
+        definitions = item._fixtureinfo.name2fixturedefs.values()
+        for_fixtures = {name for chain in definitions for definition in chain for name in definition.argnames}
+        indirect = {
+            one.argname for chain in definitions for one in chain if not one.func.__module__.startswith("_pytest")
+        }
+        parameters = Parameters(
+            _parameters_of(item),
+            list(map(_parameters_of, self._siblings[_function_id(item)])),
+            stated,
+            rewritten.idle - for_fixtures - indirect,
+            [name for name, annotation in function.__annotations__.items() if annotation in (float, "float")],
+        )
+        return Subject(item, function, parameters, rewritten, watcher.under_test, watcher.reach)
+
+    def _explore(self, subject: Subject, first: _FirstRun, progress: Progress) -> None:
+        from triton_san.explore.rerun import Rerun
+
+        item, reach, chosen = subject.item, subject.reach, self._chosen
+        budget, seen = self._budget(item), self._seen[_function_id(item)]
+        rivals = 2 if reach.lines - seen.lines else 4 if reach.specialisations - seen.specialisations else None
+        share = budget.take(rivals)
+        seen.lines |= reach.lines
+        seen.specialisations |= reach.specialisations
+
+        def run(tried: Variant) -> Outcome:
+            patience = max(self._seconds / _VARIANTS_IN_A_BUDGET, 2 * first.seconds)
+            state = f"input {len(search.outcomes) + 1}, {len(search.witnesses)} found, trying {tried}"
+            return run_apart(
+                lambda save: Rerun(subject, tried, save).run(),
+                chosen.autotune if tried.all_configs else "first",
+                _REPLAY_SECONDS if chosen.input else min(patience, share - search.spent + budget.left()),
+                lambda: progress.show(state),
+            )
+
+        memory = 0
+        search = Search(Ground(subject.parameters, reach), run, lambda one: one.identity not in first.findings, memory)
+        if not chosen.input:
+            search.explore(share if share > _SHORTEST_SHARE else 0, seen.findings)
+        elif given := self._given_input(item):
+            search.attempt(given)
+        budget.settle(share, search.spent)
+        seen.findings |= search.witnesses.keys()
+        self._report(subject, search)
+
+    def _given_input(self, item: pytest.Function) -> Variant | None:
+        given = replace(variant.parse(self._chosen.input or ""), all_configs=self._chosen.autotune == "all")
+        numbers = numbers_in(_parameters_of(item))
+        if unknown := [subject for subject in given.values if not group_of(subject) and subject not in numbers]:
+            has = ", ".join(numbers) or "none"
+            recorder.note_unchecked(f"--input: {unknown[0]} is no number among the parameters of {item.name} ({has})")
+            return None
+        return given
+
+    def _report(self, subject: Subject, search: Search) -> None:
+        item, parameters = subject.item, subject.parameters
+        by_verdict: dict[Verdict, list[dict[str, str]]] = {verdict: [] for verdict in Verdict}
+        for tried, outcome in search.outcomes.items():
+            by_verdict[outcome.verdict].append({"input": str(tried), "reason": outcome.reason})
+        fact = {
+            "test": item.nodeid,
+            "function": _function_id(item),
+            "seconds": round(search.spent, 1),
+            "tried": [entry["input"] for entry in by_verdict[Verdict.RAN]],
+            "refused": by_verdict[Verdict.REFUSED],
+            "stopped": by_verdict[Verdict.STOPPED],
+            "not_reached": list(map(str, search.not_reached())),
+            "not_varied": [one for one in parameters.originals if one not in parameters.sizes | parameters.floats],
+            "unchecked": list(dict.fromkeys(line for one in search.outcomes.values() for line in one.unchecked)),
+        }
+        recorder.add_fact(_SECTION, [fact])
+        for witness in search.witnesses.values():
+            finding, found_with = witness.finding, witness.variant
+            command = replay.command_for(item, found_with, search.outcomes[found_with].reach.is_tuned)
+            words = found_with.describe(parameters.originals, witness.members)
+            notes = [*finding.notes, f"with an invented input: {words}", f"to see it again: {command}"]
+            finding = replace(finding, notes=notes, invented=Invented(str(found_with), words, command))
+            token = autotune_config.set(finding.config)
+            halts = recorder.submit(finding, partial(getattr, finding, "runtime_report"))
+            autotune_config.reset(token)
+            if halts:
+                recorder.halt()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.pluginmanager.register(Explorer(), "triton-san-explorer")
