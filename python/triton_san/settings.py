@@ -7,6 +7,7 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 VARIABLE = "TRITON_SAN_SETTINGS"
 
@@ -35,6 +36,10 @@ class Settings:
     cuda: bool = False
     arch: int = 90
     autotune: str = "all"
+    explore: bool = False
+    explore_budget: float | None = None
+    explore_table: dict[str, Any] = field(default_factory=dict)  # see explore/limits.py
+    input: str | None = None  # see explore/variant.py
 
     @property
     def is_gathered(self) -> bool:

@@ -20,7 +20,7 @@ def outcomes(output):
 def test_each_test_answers_for_its_own_findings(san, options):
     run = san("asan", "python", *PYTEST, *options)
     seen = outcomes(run.out)
-    assert run.status == 1 and len(seen) == 13, run.out + run.err
+    assert run.status == 1 and len(seen) == 15, run.out + run.err
     assert seen == {name: name.split("_")[1] for name in seen}
     for text in ("error[out-of-bounds]", "error[misaligned-access]", "expected division-by-zero", "unknown kind"):
         assert text in run.out

@@ -11,7 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
-from triton_san.cli import debugger, guard, workspace
+from triton_san.cli import debugger, exploring, guard, workspace
 from triton_san.cli.environment import child_environment, users_log
 from triton_san.cli.feed import Feed
 from triton_san.report import journal, unused_suppressions
@@ -132,4 +132,5 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Ou
         kept = [finding for finding in others if not is_suppressed(finding, settings.suppressions)]
         silenced = report.silenced + [finding for finding in others if finding not in kept]
         report = replace(report, findings=report.findings + kept, suppressed=len(silenced), silenced=silenced)
+        report = exploring.say_if_idle(report, options)
         return Outcome(status, unused_suppressions.with_section(report, vars(options)), bool(heard or halted))

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from triton_san.cli import both, command, explain, project
+from triton_san.cli import both, command, explain, exploring, project
 from triton_san.cli.feed import Feed
 from triton_san.cli.options import USAGE_STATUS, build_parser
 from triton_san.installation import InstallationError
@@ -91,6 +91,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return explain.run(options.kind)
     try:
         project.apply(parser, sys.argv[1:] if arguments is None else arguments, options)
+        exploring.check_limits(options)
     except ValueError as error:
         parser.exit(USAGE_STATUS, f"triton-san: {error}\n")
     if hasattr(options, "command"):

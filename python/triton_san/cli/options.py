@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from triton_san import __version__
-from triton_san.cli import project
+from triton_san.cli import exploring, project
 from triton_san.report import suppressions
 from triton_san.report.kinds import KINDS, parse_kind
 
@@ -134,6 +134,16 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--autotune", choices=("all", "first"), default="all", help="which autotune configs to check (all)")
     add("--timeout", type=_seconds, metavar="SECONDS", help="end a launch that runs for longer, and report it")
     add("--halt", action="store_true", help="end the command at the first error")
+
+    add = parser.add_argument_group("other inputs").add_argument
+    add("--explore", action="store_true", help="run each pytest test again with other sizes, strides and values")
+    add("--explore-budget", type=_seconds, metavar="SECONDS", help="how long to explore each test function (60)")
+    add(
+        "--input",
+        type=_checked(exploring.check_input),
+        metavar="CHANGES",
+        help="run each pytest test again with this one input, as a finding of --explore names it",
+    )
 
     add = parser.add_argument_group("how kernels run").add_argument
     add("--threads", type=_between(1, 1024), metavar="N", help="worker threads (one for each core)")

@@ -13,6 +13,7 @@ from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from triton import knobs
 from triton.compiler.errors import CompileTimeAssertionFailure
@@ -37,6 +38,7 @@ _USABLE, _REJECTED = [1.0] * 3, [math.inf] * 3  # in place of three quantiles of
 _TUNER = "triton.runtime.autotuner:Autotuner"
 
 patches = Patches()
+_used: WeakSet[Any] = WeakSet()  # the tuners that have chosen a config
 
 
 @contextmanager
@@ -215,10 +217,18 @@ def _run(stock: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     return kernel
 
 
+def forget_choices() -> None:
+    """Every kernel is tuned again at its next launch."""
+    for tuner in _used:
+        tuner.cache.clear()
+        _swept(tuner).clear()
+
+
 def _note_choice(tuner: Any) -> None:
     config = getattr(tuner, "best_config", None)
     if config is not vars(tuner).get("_triton_san_noted"):
         tuner._triton_san_noted = config
+        _used.add(tuner)
         note_configs(tuner, [config], have_run=True)
 
 

@@ -50,7 +50,7 @@ class Executable:
         build: Callable[[Target], tuple[bytes, Description]],
         constants: Callable[[Sequence[Any]], dict[str, str]],
     ) -> None:
-        self.description, self.target, self._build, self._constants = description, target, build, constants
+        self.description, self.target, self._build, self.constants = description, target, build, constants
         self.packer = Packer(parameters, description, target.tool == Tool.ASAN)
         self._variants: dict[tuple[int, ...], LoadedKernel] = {}
         self._replays: dict[tuple[int, ...], LoadedKernel] = {}
@@ -128,7 +128,7 @@ class Executable:
 
         library = runtime.library()
         tensors = [tensor_facts(tensor.name, tensor.get(arguments)) for tensor in self.packer.tensors]
-        launch = LaunchFacts(kernel.description, grid, tensors, self._constants(arguments))
+        launch = LaunchFacts(kernel.description, grid, tensors, self.constants(arguments))
         is_watched = self.target.tool or not settings.current().tool
         limit, seconds = time_limit.get() or settings.current().timeout, _FIRST_STRETCH_SECONDS
         halts = has_timed_out = False

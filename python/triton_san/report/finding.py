@@ -38,6 +38,15 @@ class Site:
 
 
 @dataclass(frozen=True)
+class Invented:
+    """An input that `--explore` chose."""
+
+    input: str  # as `--input` takes it
+    description: str
+    command: str  # that shows the finding again
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: str
     kernel: str
@@ -53,6 +62,7 @@ class Finding:
     launched_at: Frame | None = None
     tests: list[str] = field(default_factory=list)
     runtime_report: str | None = None  # what ASan or TSan printed
+    invented: Invented | None = None
 
     @property
     def severity(self) -> str:
@@ -85,7 +95,8 @@ class Finding:
             for site in values["sites"]
         ]
         launched_at = values.get("launched_at") and _from_fields(Frame, values["launched_at"])
-        return _from_fields(cls, values | {"sites": sites, "launched_at": launched_at})
+        invented = values.get("invented") and _from_fields(Invented, values["invented"])
+        return _from_fields(cls, values | {"sites": sites, "launched_at": launched_at, "invented": invented})
 
 
 def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
@@ -93,6 +104,8 @@ def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
     merged: dict[Hashable, Finding] = {}
     for finding in findings:
         if first := merged.get(finding.identity):
+            if first.invented and not finding.invented:  # a test as written is the better witness
+                first, finding = finding, first
             tests = list(dict.fromkeys(first.tests + finding.tests))
             finding = replace(first, count=first.count + finding.count, tests=tests)
         merged[finding.identity] = finding

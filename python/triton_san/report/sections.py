@@ -7,6 +7,7 @@ from typing import Any
 
 # A section's field in the JSON report, and its module in this package
 INDEX: dict[str, str] = {
+    "explored": "explored",
     "coverage": "coverage",
     "suppressions": "unused_suppressions",
     "baseline": "baseline",

@@ -59,6 +59,20 @@ def test_failed_without_the_expected_finding():
     launch()
 
 
+@pytest.mark.triton_san(expect="division-by-zero")
+def test_passed_expecting_a_later_subtest(subtests):
+    with subtests.test("clean"):
+        launch()
+    with subtests.test("faulty"):
+        launch("division-by-zero")
+
+
+@pytest.mark.triton_san(expect="division-by-zero")
+def test_failed_with_the_expected_finding_in_no_subtest(subtests):
+    with subtests.test("clean"):
+        launch()
+
+
 @pytest.mark.triton_san(expect="data-race")
 def test_passed_expecting_the_other_tools_kind():
     launch()
