@@ -1,0 +1,233 @@
+"""Runs each of torch's operators for real if that is cheap, and otherwise only gives its results their shapes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from triton_san.host.cuda.residence import tensors_in
+from triton_san.host.dry import answers
+from triton_san.host.dry.allocator import Allocator, Layout, holds_floats
+from triton_san.host.dry.shapes import Args, Kwargs, Operand, Prediction, Traits, map_leaves, predict, traits_of
+from triton_san.host.dry.usage import Usage
+from triton_san.host.interception import TORCH_NAMESPACES
+from triton_san.process.hollow import Contents, contents, holds_nothing, is_hollow, set_contents
+
+_Key = torch._C.DispatchKey
+_TRACERS = [getattr(torch._C._TorchDispatchModeKey, name) for name in ("FAKE", "PROXY", "FUNCTIONAL")]
+_MOST_ELEMENTS_READ = 1 << 24  # of hollow data, to give integers the values that they have for zeros
+_WIDEST_ELEMENT = 16
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.is_cpu and tensor.layout is torch.strided and not tensor.is_nested and torch._C._has_storage(tensor)
+
+
+def _is_being_traced() -> bool:
+    return bool(torch._C._len_torch_dispatch_stack()) and any(map(torch._C._get_dispatch_mode, _TRACERS))
+
+
+def _is_hollow(tensor: Tensor) -> bool:
+    return is_hollow(tensor.untyped_storage())
+
+
+def _spoil(tensor: Tensor) -> None:
+    if not _is_hollow(tensor):
+        set_contents(tensor.untyped_storage(), Contents.DERIVED)
+
+
+class _Call:
+    def __init__(self, mode: "HollowMode", operator: Any, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> None:
+        self.mode, self.allocator = mode, mode.allocator
+        self.operator, self.args, self.kwargs, self.operands = operator, args, kwargs, operands
+        self.traits: Traits = traits_of(operator)
+        self.written = list(tensors_in(self.traits.written_arguments(args, kwargs))) if self.traits.written else []
+        inputs = args[1:] if self.traits.ignores_first else args
+        self.read = list(tensors_in((*inputs, *(() if self.traits.has_out else kwargs.values()))))
+        self.reads_hollow = any(map(_is_hollow, self.read))
+        self.is_heavy = self.reads_hollow and any(self.allocator.is_large(one.dtype, one.nbytes) for one in self.read)
+        self.writes_hollow = any(holds_nothing(one.untyped_storage()) for one in self.written)
+
+    def run(self) -> Any:
+        name = self.traits.name
+        if self.reads_hollow and name in ("equal", "allclose"):
+            return name == "allclose" or self.args[0].shape == self.args[1].shape
+        if self.reads_hollow and name == "_assert_async":
+            return None
+        if name == "_local_scalar_dense" or self._is_surely_small():
+            return self._run_for_real()
+        if self.is_heavy and self.operator in answers.SHAPES:
+            with self.mode:
+                result = answers.SHAPES[self.operator](*self.args, **self.kwargs)
+            for tensor in tensors_in((result,)):
+                _spoil(tensor)
+            return result
+        if name == "index" and any(index is not None and index.dtype.itemsize == 1 for index in self.args[1]):
+            with self.mode:
+                self.args = self.args[0], answers.without_masks(self.args[1])
+        try:
+            prediction = predict(self.operator, self.args, self.kwargs)
+        except Exception as error:
+            is_unknown = isinstance(error, NotImplementedError) or "meta" in str(error).lower()
+            if (self.is_heavy or self.writes_hollow) and not is_unknown:
+                raise
+            return self._skip_update() if self.writes_hollow else self._run_for_real()
+        return self._run_for_real() if self._is_cheap(prediction) else self._pretend(prediction)
+
+    def _is_surely_small(self) -> bool:
+        """Spares most operations on small tensors the question to the meta device."""
+        if self.is_heavy or self.writes_hollow or self.traits.has_out:
+            return False
+        if self.written:
+            return True
+        shapes = {one.shape for one in self.operands if one.numel() != 1}
+        if not self.traits.is_pointwise or len(shapes) > 1:
+            return False
+        size = _WIDEST_ELEMENT * max((shape.numel() for shape in shapes), default=1)
+        return not (self.allocator.would_be_hollow(torch.float64, size) or self.allocator.is_large(torch.int8, size))
+
+    def _is_cheap(self, prediction: Prediction) -> bool:
+        made = (*prediction.new, *prediction.resized.values())
+        if self.writes_hollow or any(self.allocator.would_be_hollow(one.dtype, one.bytes) for one in made):
+            return False
+        return not self.is_heavy or (
+            self.traits.is_pointwise
+            and not any(holds_floats(one.dtype) for one in (*made, *self.written))
+            and all(one.numel() <= _MOST_ELEMENTS_READ for one in self.read)
+        )
+
+    def _run_for_real(self) -> Any:
+        held = [one.untyped_storage().nbytes() for one in self.written]
+        result = self.operator(*self.args, **self.kwargs)
+        for tensor, size in zip(self.written, held, strict=True):
+            storage = tensor.untyped_storage()
+            if not size and storage.nbytes():
+                self._count(tensor)
+            if self.reads_hollow:
+                _spoil(tensor)
+            elif contents(storage) is Contents.DERIVED and self._overwrites(tensor):
+                set_contents(storage, Contents.REAL)
+        for tensor in tensors_in((result,)):
+            if _is_plain(tensor) and not any(
+                tensor.untyped_storage() is one.untyped_storage() for one in self.operands
+            ):
+                self._count(tensor)
+                if self.reads_hollow:
+                    _spoil(tensor)
+        return result
+
+    def _overwrites(self, tensor: Tensor) -> bool:
+        is_whole = tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
+        return is_whole and not self.traits.name.startswith("resize")
+
+    def _count(self, tensor: Tensor) -> Tensor:
+        storage = tensor.untyped_storage()
+        sources = [] if self.traits.takes_device else [one.untyped_storage() for one in self.operands]
+        self.mode.usage.add(storage, sources)
+        if not holds_nothing(storage):
+            self.allocator.note_real(storage, tensor.dtype)
+        return tensor
+
+    def _skip_update(self) -> Any:
+        for tensor in self.written:
+            _spoil(tensor)
+        return self.written[0] if self.operator._schema.returns else None
+
+    def _pretend(self, prediction: Prediction) -> Any:
+        for number, layout in prediction.resized.items():
+            tensor = self.operands[number]
+            storage, offset = tensor.untyped_storage(), tensor.storage_offset()
+            if offset * tensor.element_size() + layout.bytes > storage.nbytes():
+                storage, offset = self._count(self.allocator.zeros(layout)).untyped_storage(), 0
+            tensor.set_(storage, offset, layout.shape, layout.strides)
+        for tensor in self.written:
+            is_replaced = self.traits.has_out or self.traits.ignores_first
+            if is_replaced and self.reads_hollow and not holds_nothing(tensor.untyped_storage()):
+                tensor.zero_()
+            _spoil(tensor)
+
+        def build(part: Any) -> Any:
+            if isinstance(part, Layout):
+                return self._count(self.allocator.zeros(part))
+            return self.operands[part.number] if isinstance(part, Operand) else part
+
+        result = map_leaves(build, prediction.result)
+        if distinct := answers.distinct_positions(self.traits.name, self.args, self.kwargs, result):
+            positions, axis = distinct
+            if not holds_nothing(positions.untyped_storage()) and positions.dim():
+                positions.movedim(axis, -1).copy_(torch.arange(positions.shape[axis]))
+        return result
+
+
+class HollowMode(TorchDispatchMode):
+    """It sits beneath autograd, so it sees backward passes and optimizers as plain operators too."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, allocator: Allocator, usage: Usage) -> None:
+        super().__init__()
+        self.allocator, self.usage = allocator, usage
+        self._is_paused = False
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While another dry run goes on inside this one."""
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # torch would import its compiler to wrap this mode
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        kwargs = kwargs or {}
+        if self._is_paused or not isinstance(operator, torch._ops.OpOverload) or _is_being_traced():
+            return operator(*args, **kwargs)
+        if any(not issubclass(one, (FakeTensor, FunctionalTensor)) for one in types if one is not Tensor):
+            return NotImplemented  # a subclass that wraps tensors goes first, and comes back with those
+        with torch._C.DisableTorchFunction():
+            operands = list(tensors_in((*args, *kwargs.values())))
+            is_on_cpu = kwargs.get("device") is None or kwargs["device"].type == "cpu"
+            if not (is_on_cpu and all(type(one) not in types and _is_plain(one) for one in operands)):
+                return operator(*args, **kwargs)
+            self.usage.settle()
+            if operator.namespace in TORCH_NAMESPACES:
+                return self._run_builtin(operator, args, kwargs, operands)
+        if not operands or traits_of(operator).is_view:
+            return operator(*args, **kwargs)
+        with self:  # the program's own code, which may launch kernels
+            return operator.redispatch(torch._C.DispatchKeySet(_Key.CPU), *args, **kwargs)
+
+    def _run_builtin(self, operator: Any, args: Args, kwargs: Kwargs, operands: list[Tensor]) -> Any:
+        traits = traits_of(operator)
+        if traits.is_composite:  # autograd takes these apart, unless it is switched off
+            with self:
+                return operator._op_dk(_Key.CompositeImplicitAutograd, *args, **kwargs)
+        if traits.name == "lift_fresh":
+            self.usage.add(args[0].untyped_storage(), [])
+        if traits.is_view:
+            return operator(*args, **kwargs)
+        if traits.name.startswith("_foreach_") and len(args[0]) > 1 and any(map(_is_hollow, operands)):
+            return self._run_each(operator, args, kwargs)
+        return _Call(self, operator, args, kwargs, operands).run()
+
+    def _run_each(self, operator: Any, args: Args, kwargs: Kwargs) -> list[Tensor] | None:
+        """The small tensors in a list must not share the fate of the large."""
+        results: list[Tensor] = []
+        for index in range(len(args[0])):
+            is_list = (isinstance(arg, (list, tuple)) or (isinstance(arg, Tensor) and arg.dim()) for arg in args)
+            part = tuple(arg[index : index + 1] if many else arg for arg, many in zip(args, is_list, strict=True))
+            results += _Call(self, operator, part, kwargs, list(tensors_in(part))).run() or []
+        return results or None

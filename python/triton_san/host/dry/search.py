@@ -1,0 +1,114 @@
+"""Judges every program of a launch: by proof where it can, and by running those that are left, lowest first.
+
+Once a fault has been found, the doubt that it answers is not pursued further, so a million faulty programs cost no
+more than one. Other doubts about the same access mostly follow from that fault, and get only a few programs more.
+"""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+
+import numpy
+
+from triton_san.analysis.proof.numbers import Flags
+from triton_san.analysis.proof.prover import Doubt
+from triton_san.diagnosis.facts import Fault, LaunchFacts
+from triton_san.host.dry.boxes import Array, Boxes
+from triton_san.ir.core import Stack
+
+_FIRST_BOXES, _MOST_BOXES = 1 << 9, 1 << 16  # proved at once
+_FEWEST_PIECES = 32
+_GROWTH = 8
+_PATIENCE = 512  # programs that are run for an access that has an error
+_WARNINGS = ("outside-view", "false-hint", "false-assumption", "masked", "shift", "unwritten")
+
+
+@dataclass(frozen=True)
+class Sighting:
+    launch: LaunchFacts
+    fault: Fault[object]
+
+    @property
+    def place(self) -> Stack:
+        return self.launch.kernel.sites[self.fault.site].stack
+
+    @property
+    def doubt(self) -> Doubt:
+        fault, kernel = self.fault, self.launch.kernel
+        if fault.name == "integer-overflow":
+            return Doubt(fault.name, self.place, kernel.sites[fault.cause].stack)
+        is_taint = any(source.cause == fault.name for source in kernel.sources)
+        return Doubt(fault.name, kernel.sites[kernel.sources[fault.cause].site].stack if is_taint else self.place)
+
+
+Prove = Callable[[Boxes], dict[Doubt, Flags]]
+# Runs some programs far enough to settle some doubts. It stops at a pause if told so, and returns whether it finished.
+Run = Callable[[Array, Collection[Doubt], Callable[[list[Sighting]], bool]], bool]
+
+
+@dataclass
+class Search:
+    prove: Prove
+    run: Run
+    table_axes: Collection[int]
+    doubts: set[Doubt]
+    found: dict[tuple[Doubt, int], Sighting] = field(default_factory=dict)  # by origin too
+    _hurt: set[Stack] = field(default_factory=set)
+    _patience: int = _PATIENCE
+
+    def _in_doubt(self, boxes: Boxes) -> Boxes:
+        flags = numpy.zeros(len(boxes), bool)
+        for start in range(0, len(boxes) * bool(self.doubts), _MOST_BOXES):
+            for doubt, where in self.prove(boxes[start : start + _MOST_BOXES]).items():
+                flags[start : start + _MOST_BOXES] |= where if doubt in self.doubts else False
+        return boxes[flags]
+
+    def _has_hurt_doubts(self) -> bool:
+        return any(doubt.stack in self._hurt for doubt in self.doubts)
+
+    def _try(self, programs: Array) -> int:
+        """Runs some programs, or only the first few if a fault makes that slow. Returns how many are done with."""
+        new: dict[tuple[Doubt, int], Sighting] = {}
+
+        def receive(sightings: list[Sighting]) -> bool:
+            for one in sightings:
+                key = one.doubt, one.fault.origin
+                if key not in self.found and (key not in new or one.fault.program < new[key].fault.program):
+                    new[key] = one
+            return bool(new) or (self._has_hurt_doubts() and any(one.place in self._hurt for one in sightings))
+
+        if self.run(programs, self.doubts, receive):
+            self._accept(new)
+            self._patience -= len(programs) * bool(self._hurt)
+            return len(programs)
+        if not new:
+            self._patience = 0
+            return 0
+        lowest = min(one.fault.program for one in new.values())
+        if earlier := int(numpy.searchsorted(programs, lowest)):
+            return self._try(programs[:earlier])
+        self._accept({key: one for key, one in new.items() if one.fault.program == lowest})
+        return 0
+
+    def _accept(self, new: dict[tuple[Doubt, int], Sighting]) -> None:
+        self.found |= new
+        self.doubts -= {doubt for doubt, _ in new}
+        self._hurt |= {one.place for one in new.values() if one.fault.name not in _WARNINGS}
+
+    def finish(self, boxes: Boxes) -> list[Sighting]:
+        """`boxes` are in doubt."""
+        batch, budget = 1, _FIRST_BOXES
+        while len(boxes) and self.doubts:
+            is_single = boxes.is_single
+            if is_single[0]:
+                ready = len(boxes) if is_single.all() else int(is_single.argmin())
+                count, batch = len(self.doubts), min(batch * _GROWTH, _MOST_BOXES)
+                boxes = boxes[self._try(boxes[: min(batch // _GROWTH, ready)].programs) :]
+                if self._patience <= 0:
+                    self.doubts, self._patience = {one for one in self.doubts if one.stack not in self._hurt}, _PATIENCE
+                if len(self.doubts) < count:
+                    boxes, batch = self._in_doubt(boxes), 1
+                continue
+            is_split = ~is_single & (numpy.cumsum(~is_single) <= budget // _FEWEST_PIECES)
+            pieces = boxes[is_split].split(budget // int(is_split.sum()), self.table_axes)
+            boxes, budget = boxes[~is_split] + self._in_doubt(pieces), min(budget * _GROWTH, _MOST_BOXES)
+        return list(self.found.values())

@@ -1,0 +1,99 @@
+"""Switches dry running on and off."""
+
+import atexit
+import os
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from typing import Any
+
+from triton_san import settings
+from triton_san.cards import card_for
+from triton_san.host.cuda import card
+from triton_san.host.dry import comparisons
+from triton_san.host.dry.allocator import FLOATS_FROM, Allocator
+from triton_san.host.dry.operators import HollowMode
+from triton_san.host.dry.usage import Usage
+from triton_san.host.interception import Function
+from triton_san.launch import events
+from triton_san.patching import Patches
+from triton_san.report.recorder import recorder
+
+_NEAREST_THE_KERNEL = 1000
+_MARGIN = 1.01  # a peak is written down when it has grown by this, in case the process is killed
+
+patches = Patches()
+_active: list[HollowMode] = []  # innermost last
+_whole_process = ExitStack()
+
+
+@patches.wrap("threading:Thread._bootstrap_inner", "keep large tensors hollow on a dry run's other threads")
+def _run_thread(stock: Function, thread: Any) -> None:
+    with HollowMode(_active[-1].allocator, _active[-1].usage) if _active else ExitStack():
+        stock(thread)
+
+
+@patches.wrap("torch:load", "map a file of weights in a dry run, and not read it")
+def _load(stock: Function, f: Any, *args: Any, **kwargs: Any) -> Any:
+    if _active and kwargs.get("mmap") is None and isinstance(f, (str, os.PathLike)) and zipfile.is_zipfile(f):
+        kwargs["mmap"] = os.path.getsize(f) >= FLOATS_FROM
+    return stock(f, *args, **kwargs)
+
+
+def _launch(launch: events.Launch, proceed: events.Proceed) -> None:
+    from triton_san.host.dry.launches import launch_dry  # a process that launches nothing needn't import Triton
+
+    _active[-1].usage.settle()
+    launch_dry(_active[-1].allocator, launch, proceed)
+
+
+@contextmanager
+def _session(allocator: Allocator, usage: Usage) -> Iterator[Usage]:
+    patches.apply()
+    comparisons.patches.apply()
+    mode = HollowMode(allocator, usage)
+    with ExitStack() as undo:
+        if _active:
+            undo.enter_context(_active[-1].paused())
+        else:
+            events.interpose(_launch, _NEAREST_THE_KERNEL)
+            undo.callback(events.withdraw, _launch)
+        _active.append(mode)
+        undo.callback(_active.pop)
+        undo.callback(setattr, card, "dry_usage", card.dry_usage)
+        card.dry_usage = usage
+        undo.callback(usage.settle)
+        with mode:
+            yield usage
+
+
+def dry_run(
+    *,
+    memory_limit: int | None = None,
+    floats_from: int = FLOATS_FROM,
+    integers_from: int | None = None,
+    on_peak: Callable[[int], None] = lambda peak: None,
+) -> AbstractContextManager[Usage]:
+    """A context in which this thread, and those that it starts, run dry. It yields their `Usage`.
+
+    Tensors of floats and of integers are hollow from the given sizes on, in bytes. An allocation that would take the
+    device past `memory_limit` raises torch.OutOfMemoryError. A hollow tensor is of no use once the context has ended.
+    """
+    if settings.current().tool != "asan":
+        raise RuntimeError("a dry run needs a process that `triton-san asan` started")
+    return _session(Allocator(floats_from, integers_from), Usage(memory_limit, on_peak))
+
+
+def enter_for_good() -> None:
+    """For --dry-run."""
+    chosen = card_for(settings.current().arch)
+    told = 0
+
+    def tell(peak: int, margin: float = _MARGIN) -> None:
+        nonlocal told
+        if peak >= told * margin:
+            told = peak
+            recorder.add_fact("dry_run", {"peak_bytes": peak, "card": chosen.name, "card_bytes": chosen.memory})
+
+    usage = _whole_process.enter_context(dry_run(on_peak=tell))
+    atexit.register(lambda: tell(usage.peak, 1))
