@@ -206,6 +206,8 @@ class LaunchHeader(NamedTuple):
     x: int
     y: int
     z: int
+    chosen: Words = 0  # the numbers of the only programs to run, if not all
+    chosen_count: int = 0
 
 
 class TensorHeader(NamedTuple):

@@ -22,6 +22,7 @@ class Settings:
     runtime_log: str = ""  # the sanitizer runtime's log_path
     instrument_all: bool = False
     debug: bool = False
+    dry_run: bool = False
     threads: int | None = None
     seed: int | None = None
     timeout: float | None = None

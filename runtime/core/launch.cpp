@@ -28,12 +28,13 @@ i64 shuffle(i64 index, i64 count, u64 seed) {
 
 } // namespace
 
-void Launch::prepare(const LaunchHeader &header, const Options &chosen) {
-  options = chosen;
+void Launch::prepare(const LaunchHeader &header, const Options &given) {
+  options = given;
   kernel = header.kernel;
   grid = {header.x, header.y, header.z};
   const i64 *words = reinterpret_cast<const i64 *>(&header + 1);
-  programs = grid[0] * grid[1] * grid[2];
+  chosen = header.chosen;
+  programs = chosen ? header.chosen_count : grid[0] * grid[1] * grid[2];
   arguments.assign(words, words + kernel->argument_count);
   words += kernel->argument_count;
 
@@ -64,6 +65,8 @@ void Launch::prepare(const LaunchHeader &header, const Options &chosen) {
 }
 
 i64 Launch::program_at(i64 turn) const {
+  if (chosen)
+    return chosen[turn];
   if (!options.shuffles)
     return turn;
   const i64 window = cooperative ? kCooperativeShuffleWindow : programs;

@@ -23,7 +23,8 @@ struct Launch {
   const Kernel *kernel = nullptr;
   Options options{};
   std::array<i64, 3> grid{};
-  i64 programs = 0;
+  i64 programs = 0;            // that are to run
+  const i64 *chosen = nullptr; // their numbers, unless they are all
   std::vector<i64> arguments;
   std::vector<Tensor> tensors; // the last stands for pointers of unknown origin
 

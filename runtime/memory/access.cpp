@@ -78,6 +78,12 @@ TRITON_SAN_EXPORT const u8 *triton_san_load(Worker *worker, i64 site, u8 *tile) 
   return loaded;
 }
 
+// Judges an access that moves no data.
+TRITON_SAN_EXPORT void triton_san_judge(Worker *worker, i64 site) {
+  admit(Event(worker, site, __builtin_return_address(0)));
+  worker->access = {};
+}
+
 // Returns where the kernel is to put the values: `tile`, or straight into the tensor.
 TRITON_SAN_EXPORT u8 *triton_san_begin_store(Worker *worker, i64 site, u8 *tile) {
   const Event event(worker, site, __builtin_return_address(0));

@@ -47,7 +47,7 @@ class _Origins(Companions):
             self.found[op.result] = builder.value(op.name, operands, self.type_for(op.result), **op.attributes)
 
 
-def track_origins(kernel: Kernel) -> None:
+def possible_origins(kernel: Kernel) -> dict[Value, set[int]]:
     graph = Graph(kernel.body, _pointer_operands)
     tensors = kernel.tensors
     strangers = [
@@ -62,4 +62,8 @@ def track_origins(kernel: Kernel) -> None:
     for origin, roots in [*((index, [tensor]) for index, tensor in enumerate(tensors)), (UNKNOWN_ORIGIN, strangers)]:
         for value in graph.downstream(roots):
             possible[value].add(origin)
-    _Origins(possible).add_to(kernel.body)
+    return possible
+
+
+def track_origins(kernel: Kernel) -> None:
+    _Origins(possible_origins(kernel)).add_to(kernel.body)

@@ -94,6 +94,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         exploring.check_limits(options)
     except ValueError as error:
         parser.exit(USAGE_STATUS, f"triton-san: {error}\n")
+    if options.tool == "tsan" and options.dry_run:
+        parser.error("--dry-run finds no races, since it moves no data: use it with asan, and run tsan at a small size")
     if hasattr(options, "command"):
         options.command = options.command[options.command[:1] == ["--"] :]
         if not options.command:

@@ -16,6 +16,10 @@ def _adapt_torch() -> None:
 
         cuda.install()
     allocations.install(chosen.tool)
+    if chosen.dry_run:
+        from triton_san.host.dry import session
+
+        session.enter_for_good()
 
 
 def _adapt_triton() -> None:

@@ -13,6 +13,8 @@ MODULES = (
     "host.cuda.namespace",
     "host.cuda.precision",
     "host.definitions",
+    "host.dry.comparisons",
+    "host.dry.session",
     "host.interception",
     "host.knobs",
 )

@@ -11,7 +11,7 @@ import torch
 from triton_san.abi import Use
 from triton_san.launch import events
 from triton_san.launch.arguments import as_tensor
-from triton_san.process import storages
+from triton_san.process import hollow, storages
 
 _ONLY_READS = Use.READS | Use.READS_ATOMICALLY | Use.WAITS
 
@@ -63,7 +63,7 @@ class Snapshot:
 
     def _add(self, found: Iterable[Any]) -> None:
         for storage in found:
-            if id(storage) not in self._copies and storage.data_ptr():
+            if id(storage) not in self._copies and storage.data_ptr() and not hollow.holds_nothing(storage):
                 self._copies[id(storage)] = _Copy(storage)
 
     def restore(self) -> None:

@@ -6,13 +6,16 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from triton_san import settings
 from triton_san.abi import LaunchHeader, Status, Tool
 from triton_san.cards import GRID_LIMITS
+from triton_san.compile import keys, pipeline
 from triton_san.description import Description
+from triton_san.ir.core import Kernel
 from triton_san.launch import events
 from triton_san.launch.arguments import Packer, Parameter, tensor_facts
 from triton_san.launch.events import Grid, Launch
@@ -36,6 +39,24 @@ def _renew_lock() -> None:
 os.register_at_fork(after_in_child=_renew_lock)
 
 
+@dataclass(frozen=True)
+class Source:
+    """A kernel's IR, for those who analyse or change it. `key` is as `pipeline.build` takes it."""
+
+    key: str
+    read: Callable[[], Kernel]  # a fresh copy
+
+
+@dataclass(frozen=True)
+class Part:
+    """A run that serves a launch which someone else counts and reports."""
+
+    receive: Callable[
+        [Any, list[Any], bool], bool
+    ]  # the launch's facts, its faults, whether it has ended; True stops it
+    programs: tuple[int, int] = (0, 0)  # the address and the count of the numbers of those to run, if not all
+
+
 class Executable:
     """`build` compiles the kernel for a target: `target` itself, or a variant that some launch's arguments need.
 
@@ -49,13 +70,21 @@ class Executable:
         target: Target,
         build: Callable[[Target], tuple[bytes, Description]],
         constants: Callable[[Sequence[Any]], dict[str, str]],
+        source: Source | None = None,
     ) -> None:
+        self.source, self._parameters = source, parameters
         self.description, self.target, self._build, self.constants = description, target, build, constants
         self.packer = Packer(parameters, description, target.tool == Tool.ASAN)
         self._variants: dict[tuple[int, ...], LoadedKernel] = {}
         self._replays: dict[tuple[int, ...], LoadedKernel] = {}
         root = description.functions[-1] if description.functions else None
         self.label = f"{description.name} ({root.file if root else ''}:{root.line if root else 0})"
+
+    def derive(self, name: object, read: Callable[[], Kernel]) -> "Executable":
+        """A changed kernel with the same parameters. The `repr` of `name` must tell it from other changes."""
+        assert self.source
+        build = partial(pipeline.build, self.description.name, keys.digest(self.source.key, name), read)
+        return Executable(build(self.target)[1], self._parameters, self.target, build, self.constants)
 
     def check_grid(self, grid: Grid) -> None:
         """Raises where a GPU would. Triton launches only a grid whose extents have a positive product."""
@@ -83,19 +112,21 @@ class Executable:
         else:
             self.run(grid, arguments)
 
-    def run(self, grid: Grid, arguments: Sequence[Any]) -> None:
+    def run(self, grid: Grid, arguments: Sequence[Any], part: Part | None = None) -> None:
         """The launch itself, which no interposer sees."""
         words, found = self.packer.pack(arguments)
         unwritten = tuple(found)
         kernel = self._variants.get(unwritten) or self._load(unwritten)
         with _turn:
-            if self.target.tool:
+            if self.target.tool and not part:
                 recorder.count_launch(self.label)
-            if self._execute(kernel, grid, words, arguments) != Status.CLEAN and self._has_suspects():
-                self._execute(self._replays.get(unwritten) or self._load(unwritten, True), grid, words, arguments)
+            if self._execute(kernel, grid, words, arguments, part) != Status.CLEAN and self._has_suspects():
+                self._execute(self._replays.get(unwritten) or self._load(unwritten, True), grid, words, arguments, part)
 
-    def _execute(self, kernel: LoadedKernel, grid: Grid, words: list[int], arguments: Sequence[Any]) -> int:
-        header = LaunchHeader(kernel.address, *grid)
+    def _execute(
+        self, kernel: LoadedKernel, grid: Grid, words: list[int], arguments: Sequence[Any], part: Part | None
+    ) -> int:
+        header = LaunchHeader(kernel.address, *grid, *(part.programs if part else ()))
         packed = struct.pack(f"{len(header) + len(words)}Q", *header, *words)
         library = runtime.library()
         status = None
@@ -105,7 +136,7 @@ class Executable:
             is_interrupted = status is None
             status = library.status() if status is None else status
             if status != Status.CLEAN or self.target.instrument_all:
-                self._finish_and_report(status, kernel, grid, arguments, is_interrupted)
+                self._finish_and_report(status, kernel, grid, arguments, is_interrupted, part)
             else:
                 kernel.coverage.collect()
         return status
@@ -119,7 +150,13 @@ class Executable:
         return bool(runtime.call("suspects"))
 
     def _finish_and_report(
-        self, status: int, kernel: LoadedKernel, grid: Grid, arguments: Sequence[Any], is_interrupted: bool
+        self,
+        status: int,
+        kernel: LoadedKernel,
+        grid: Grid,
+        arguments: Sequence[Any],
+        is_interrupted: bool,
+        part: Part | None,
     ) -> None:
         """Resumes a long launch until it ends, and reports its faults at each pause and at the end."""
         from triton_san import checks
@@ -131,23 +168,25 @@ class Executable:
         launch = LaunchFacts(kernel.description, grid, tensors, self.constants(arguments))
         is_watched = self.target.tool or not settings.current().tool
         limit, seconds = time_limit.get() or settings.current().timeout, _FIRST_STRETCH_SECONDS
-        halts = has_timed_out = False
+        halts = is_stopped = False
 
         def report() -> None:
-            nonlocal halts
+            nonlocal halts, is_stopped
             faults = checks.read_faults(launch, library.take_faults(), has_ended=library.status() != Status.PAUSED)
-            for finding, ask_sanitizer in checks.explain(launch, faults) if is_watched else ():
+            if part:
+                is_stopped |= part.receive(launch, faults, library.status() != Status.PAUSED)
+            for finding, ask_sanitizer in checks.explain(launch, faults) if is_watched and not part else ():
                 halts |= recorder.submit(finding, ask_sanitizer)
 
         try:
             with Progress(self.description.name) as progress:
-                while status == Status.PAUSED and not halts and not is_interrupted:
+                while status == Status.PAUSED and not (halts or is_stopped or is_interrupted):
                     if limit and seconds >= limit:
                         if kernel.description.replays:
                             break  # the launch itself was in time, and only its trace is cut short
                         for finding in timeouts.timeout_findings(launch, limit):
                             halts |= recorder.submit(checks.in_launch(launch, finding))
-                        has_timed_out = True
+                        is_stopped = True
                         break
                     report()
                     progress.show(f"{library.programs_started()} of {grid[0] * grid[1] * grid[2]} programs started")
@@ -155,7 +194,7 @@ class Executable:
                     status = library.resume()
                     seconds += time.monotonic() - start
         finally:
-            if library.status() == Status.PAUSED and not halts and not has_timed_out:
+            if library.status() == Status.PAUSED and not halts and not is_stopped:
                 recorder.note_unchecked(timeouts.describe_interruption(launch))
             library.cancel()
             while library.status() == Status.PAUSED:

@@ -11,7 +11,7 @@ from triton_san.compile.options import CompileOptions
 from triton_san.description import Description
 from triton_san.frontends.triton.normalize import read_kernel
 from triton_san.launch.arguments import flatten
-from triton_san.launch.execution import Executable
+from triton_san.launch.execution import Executable, Source
 from triton_san.target import Target
 
 _LONGEST_CONSTANT = 40
@@ -47,6 +47,7 @@ class Launcher:
             CompileOptions.of(settings.current()).target(description.name, self.metadata.debug),
             partial(_build, self.metadata, (code, description)),
             partial(_constants, self.source),
+            Source(self.metadata.hash, partial(read_kernel, self.metadata.generic_ttir)),
         )
         return self._executable
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
-from triton_san.process import runtime
+from triton_san.process import hollow, runtime
 from triton_san.process.callers import user_frame
 from triton_san.report.finding import Frame
 
@@ -66,7 +66,7 @@ def _fill_lazily(begin: int, size: int) -> int:
 def mark_unwritten(storage: Any, holds_floats: bool) -> None:
     """For a storage that was just allocated. `holds_floats` says that they have at least a bf16's range."""
     begin, size = storage.data_ptr(), storage.nbytes()
-    if size < 4 or begin % 8 or not begin:
+    if size < 4 or begin % 8 or not begin or hollow.holds_nothing(storage):
         return
     if size >= _LAZY_BYTES:
         pattern = _fill_lazily(begin, size)

@@ -9,6 +9,7 @@ from typing import Any
 INDEX: dict[str, str] = {
     "explored": "explored",
     "coverage": "coverage",
+    "dry_run": "dry_run",
     "suppressions": "unused_suppressions",
     "baseline": "baseline",
 }

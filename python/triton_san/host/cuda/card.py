@@ -45,11 +45,19 @@ class Properties:
     uuid: object = uuid.UUID(int=0)
 
 
-@cache
+dry_usage: Any = None  # during a dry run, its `Usage`
+
+
 def properties() -> Properties:
-    """The memory is the machine's own, so that a test which skips itself on a small card does so here too."""
+    return _properties(dry_usage is not None)
+
+
+@cache
+def _properties(is_dry: bool) -> Properties:
+    """Unless the run is dry, the memory is the machine's own, so that a test which needs a large card skips itself."""
     arch = settings.current().arch
-    card, memory = card_for(arch), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    card = card_for(arch)
+    memory = card.memory if is_dry else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     shared = card.shared_memory
     return Properties(card.name, *divmod(arch, 10), memory, card.multiprocessors, shared, shared + 1024, card.name)
 
@@ -61,6 +69,9 @@ class Memory:
         self.peak = 0
 
     def allocated(self, device: Any = None) -> int:
+        if dry_usage:
+            self.peak = dry_usage.recent_peak
+            return dry_usage.live
         sizes = {}
         with torch._C.DisableTorchFunction():
             for value in gc.get_objects():
@@ -76,6 +87,8 @@ class Memory:
         return self.peak
 
     def reset_peak(self, device: Any = None) -> None:
+        if dry_usage:
+            dry_usage.reset_recent_peak()
         self.peak = self.allocated()
 
     def free_and_total(self, device: Any = None) -> tuple[int, int]:

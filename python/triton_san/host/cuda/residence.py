@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from triton_san.host.interception import storage_of
+from triton_san.process.hollow import is_hollow
 
 HOST, DEVICE = torch.device("cpu"), torch.device("cuda", 0)
 
@@ -48,10 +49,14 @@ def is_on_device(tensor: torch.Tensor) -> bool:
     if storage is None:
         with torch._C.DisableTorchFunction():
             return _device_is_used and tensor.is_cpu
+    return storage_is_on_device(storage)
+
+
+def storage_is_on_device(storage: Any) -> bool:
     on_host = getattr(storage, _ON_HOST, None)
     if on_host is None:
         # Memory that belongs to numpy, a file or another process is the host's.
-        on_host = not _device_is_used or not storage.resizable() or storage.is_shared()
+        on_host = not _device_is_used or not (storage.resizable() or is_hollow(storage)) or storage.is_shared()
         setattr(storage, _ON_HOST, on_host)
     return not on_host
 

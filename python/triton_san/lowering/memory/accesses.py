@@ -79,7 +79,9 @@ def _access(function: Function, op: Op) -> None:
     for buffer in flags.values():
         access.set("flags", buffer)
 
-    if value is None:
+    if "judged_only" in op.attributes:  # nothing uses its results; see analysis/slicing.py
+        function.call("judge", start)
+    elif value is None:
         place = function.place_for(op.result)
         function.define(op.result, Buffer(function.call("load", [*start, place], llvm.POINTER)))
     elif operation != Operation.STORE:
