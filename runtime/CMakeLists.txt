@@ -11,6 +11,9 @@ add_library(triton_san_runtime SHARED ${sources})
 add_dependencies(triton_san_runtime abi_header)
 target_compile_options(triton_san_runtime PRIVATE -fno-exceptions -fno-rtti -ffp-contract=off -fno-math-errno
                                                   -fcf-protection=none -U_FORTIFY_SOURCE)
+# A wide read of words that a kernel has just written would wait for every earlier store, also those that miss the cache.
+set_source_files_properties(memory/access.cpp memory/admit.cpp memory/plan.cpp core/worker.cpp footprint/footprint.cpp
+                            PROPERTIES COMPILE_OPTIONS -fno-slp-vectorize)
 set_target_properties(triton_san_runtime PROPERTIES CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_link_libraries(triton_san_runtime PRIVATE pthread dl m)
 foreach(function memcpy memmove memset memcmp bcmp)

@@ -31,6 +31,8 @@ struct Launch {
   // Programs can learn what others have done. They then take turns on one thread, so that waits end
   // and the findings are the same on every run.
   bool cooperative = false;
+  // Then only what they can learn from is done in turn, and the work between runs on all cores; see scheduler.cpp.
+  bool runs_ahead = false;
   bool keeps_footprints = false; // some tensor is tracked
   bool instrumented = false;
   i64 threads = 1;

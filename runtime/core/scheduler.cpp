@@ -8,6 +8,10 @@
 //   2. Polling them changes nothing, so 4 and 5 are admitted. 4 waits; 5 sets its flag and finishes.
 //   3. A poll lets 4 through. The order of polling flips each time, so within two more passes 3, 2, 1 and 0
 //      have gone through one after another.
+//
+// In a launch that `runs_ahead`, a step is only an atomic, a look at memory that it waits on, or the start of a
+// program. Between steps, all ready programs run at once, on the pool, until each needs its turn again. What one can
+// learn of another still happens in one order, whatever the number of threads, so the findings repeat.
 #include "core/scheduler.h"
 
 #include "core/events.h"
@@ -28,6 +32,8 @@ namespace {
 constexpr i64 kPauseInterval = 100'000'000;
 // Enough programs in flight to interleave their critical sections. More join only when all wait.
 constexpr std::size_t kUsualResidents = 4;
+constexpr std::size_t kResidentsRunningAhead = 16;
+constexpr i64 kWorthSharingNanoseconds = 10'000;
 // Several times what the largest GPU holds at once, so a kernel that needs more hangs there too.
 constexpr std::size_t kMostResidents = 1 << 16;
 constexpr std::size_t kArenaBytesKept = 16 << 20;
@@ -72,7 +78,7 @@ public:
       if (workers_[i]->arena.size() > kArenaBytesKept)
         workers_[i]->arena = {};
     }
-    workers_.resize(std::min(workers_.size(), std::max<std::size_t>(kUsualResidents, launch.options.threads)));
+    workers_.resize(std::min(workers_.size(), std::max<std::size_t>(kResidentsRunningAhead, launch.options.threads)));
     used_ = 0;
     spare_.clear();
     launch.faults.clear();
@@ -81,6 +87,7 @@ public:
   }
 
   std::size_t residents() const { return used_ - spare_.size(); }
+  std::size_t usual_residents() const { return launch.runs_ahead ? kResidentsRunningAhead : kUsualResidents; }
 
   // A JSON list with a program and its `Worker::loop` for each that has started and not ended.
   std::string find_standing() const {
@@ -95,6 +102,7 @@ public:
 
 private:
   static void help(i64 number);
+  static void help_ahead(i64 number);
 
   void run() {
     const bool watched_live = launch.is_watched_live();
@@ -148,14 +156,47 @@ private:
       if (!spare_.empty())
         spare_.pop_back();
       worker->retiring = false;
+      worker->awaits_turn = true;
       worker->fiber.start([](void *self) { static_cast<Worker *>(self)->run_turns(); }, worker);
       ready_.push_back(worker);
     }
     return count;
   }
 
+  // False if none was left.
+  bool run_one_ahead(bool is_helper) {
+    const std::size_t index = next_ahead_.fetch_add(1, std::memory_order_relaxed);
+    if (index >= ahead_.size())
+      return false;
+    Worker &worker = *ahead_[index];
+    worker.is_ahead = true;
+    worker.is_helper = is_helper;
+    worker.fiber.resume();
+    worker.is_ahead = worker.is_helper = false;
+    return true;
+  }
+
+  void run_ahead() {
+    ahead_.clear();
+    std::copy_if(ready_.begin(), ready_.end(), std::back_inserter(ahead_),
+                 [](Worker *one) { return !one->awaits_turn; });
+    next_ahead_.store(0, std::memory_order_relaxed);
+    const i64 helpers = std::min<i64>(launch.options.threads, ahead_.size() - 1) - 1;
+    const i64 start = helpers > 0 ? nanoseconds() : 0;
+    bool is_shared = false;
+    while (run_one_ahead(false))
+      if (!is_shared && helpers > 0 && next_ahead_ + 1 < ahead_.size() &&
+          nanoseconds() - start > kWorthSharingNanoseconds) {
+        pool_.open(helpers, help_ahead);
+        is_shared = true;
+      }
+    while (is_shared && !pool_.close(kPauseInterval))
+      own_.yield();
+  }
+
   // Runs a program to its next yield, and files it. False if it only waited.
   bool step(Worker *worker) {
+    worker->awaits_turn = false;
     worker->fiber.resume();
     if (worker->fiber.finished()) {
       spare_.push_back(worker);
@@ -182,18 +223,20 @@ private:
   }
 
   void run_cooperative() {
-    admit(kUsualResidents);
+    admit(usual_residents());
     for (u32 steps = 1; !launch.cancelled; ++steps) {
       if (steps % 64 == 0)
         pause_if_due();
       // Waiting programs get as many steps as the others do together, and no more.
       if (!ready_.empty() && steps_since_poll_ <= waiting_.size()) {
         Worker *worker = ready_.front();
+        if (launch.runs_ahead && !worker->awaits_turn)
+          run_ahead();
         ready_.pop_front();
         step(worker);
         ++steps_since_poll_;
         stalled_iterations_ = stalled_polls_ = 0;
-      } else if (poll_waiting() || !ready_.empty() || admit(std::max(residents(), kUsualResidents))) {
+      } else if (poll_waiting() || !ready_.empty() || admit(std::max(residents(), usual_residents()))) {
         stalled_iterations_ = stalled_polls_ = 0;
       } else if (waiting_.empty()) {
         break;
@@ -212,7 +255,8 @@ private:
   std::vector<std::unique_ptr<CheckedWorker>> workers_;
   std::size_t used_ = 0;
   std::deque<Worker *> ready_;
-  std::vector<Worker *> waiting_, polled_, spare_;
+  std::vector<Worker *> waiting_, polled_, spare_, ahead_;
+  std::atomic<std::size_t> next_ahead_{0};
   std::size_t steps_since_poll_ = 0;
   i64 stalled_iterations_ = 0, stalled_polls_ = 0;
 };
@@ -228,6 +272,12 @@ void Scheduler::help(i64 number) {
   scheduler->workers_[number + 1]->run_turns();
 }
 
+void Scheduler::help_ahead(i64) {
+  _mm_setcsr(kDefaultFloatControl);
+  while (scheduler->run_one_ahead(true)) {
+  }
+}
+
 __attribute__((constructor)) void forget_threads_after_fork() {
   pthread_atfork(nullptr, nullptr, [] {
     scheduler = nullptr;
@@ -240,7 +290,7 @@ __attribute__((constructor)) void forget_threads_after_fork() {
 const Launch &current_launch() { return scheduler->launch; }
 void pause_if_due() { scheduler->pause_if_due(); }
 
-bool has_too_many_residents() { return scheduler->residents() > kUsualResidents; }
+bool has_too_many_residents() { return scheduler->residents() > scheduler->usual_residents(); }
 
 TRITON_SAN_EXPORT void triton_san_configure(const Options *chosen) { options = *chosen; }
 

@@ -34,13 +34,16 @@ void Worker::run_turns() {
         footprint.begin_program();
       loop.store(kNoLoop, std::memory_order_relaxed);
       loop_noted_at_ = -1;
+      go_ahead();
       run_one();
       loop.store(kNoProgram, std::memory_order_relaxed);
       barrier();
       tracer.clear();
     }
-    if (launch->cooperative)
+    if (launch->cooperative) {
+      await_turn();
       retiring = has_too_many_residents();
+    }
   }
 }
 
@@ -80,6 +83,7 @@ void Worker::give_way() {
 }
 
 void Worker::iterate(bool idle) {
+  await_turn();
   idle_iterations = idle ? idle_iterations + 1 : 0;
   if (launch->cooperative)
     return fiber.yield();
@@ -109,7 +113,10 @@ TRITON_SAN_EXPORT void triton_san_iterate(Worker *worker, i64 site, i64 depth, i
   worker->iterate(idle);
 }
 
-TRITON_SAN_EXPORT void triton_san_stop_waiting(Worker *worker) { worker->idle_iterations = 0; }
+TRITON_SAN_EXPORT void triton_san_stop_waiting(Worker *worker) {
+  worker->idle_iterations = 0;
+  worker->go_ahead();
+}
 
 TRITON_SAN_EXPORT void triton_san_barrier(Worker *worker) { worker->barrier(); }
 

@@ -33,6 +33,17 @@ struct Worker {
   void iterate(bool idle);
   // Lets the other programs of a cooperative launch run.
   void give_way();
+  // Comes before whatever depends on the other programs' progress, or tells them of this one's.
+  void await_turn() {
+    awaits_turn = is_ahead;
+    if (is_ahead)
+      fiber.yield();
+  }
+  // Comes before work that may run beside the other programs'.
+  void go_ahead() {
+    if (launch->runs_ahead && !is_ahead && !idle_iterations)
+      fiber.yield();
+  }
   // Ends a stretch of the program in which its lanes may overtake each other.
   void barrier();
 
@@ -50,6 +61,8 @@ struct Worker {
   i64 idle_iterations = 0;
   bool is_helper = false; // runs on one of the pool's threads
   bool retiring = false;  // takes no further turn
+  bool is_ahead = false;  // runs out of turn
+  bool awaits_turn = false;
   void *resume_point[5] = {};
   Fiber fiber;
   Pages arena;

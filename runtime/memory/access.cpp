@@ -53,6 +53,9 @@ TRITON_SAN_EXPORT const u8 *triton_san_load(Worker *worker, i64 site, u8 *tile) 
   const Event event(worker, site, __builtin_return_address(0));
   if (is_plain_scalar(event))
     return memory_at(std::exchange(worker->access, {}).base);
+  const bool takes_a_turn = event.site.atomic || event.site.observes || event.site.waited;
+  if (takes_a_turn)
+    worker->await_turn();
   admit(event);
   const Plan &plan = worker->plan;
   if (worker->access.flags)
@@ -75,6 +78,8 @@ TRITON_SAN_EXPORT const u8 *triton_san_load(Worker *worker, i64 site, u8 *tile) 
   worker->access = {};
   if (event.site.observes)
     worker->give_way();
+  else if (takes_a_turn)
+    worker->go_ahead();
   return loaded;
 }
 
@@ -112,6 +117,7 @@ TRITON_SAN_EXPORT void triton_san_store(Worker *worker, i64 site, const u8 *valu
 // `expected` is for compare-and-swap. `old` is null if the kernel has no use for it.
 TRITON_SAN_EXPORT void triton_san_atomic(Worker *worker, i64 site, const u8 *values, const u8 *expected, u8 *old) {
   const Event event(worker, site, __builtin_return_address(0));
+  worker->await_turn();
   admit(event);
   if (worker->access.flags)
     std::memset(worker->access.flags, 0, event.site.lanes);
@@ -123,6 +129,8 @@ TRITON_SAN_EXPORT void triton_san_atomic(Worker *worker, i64 site, const u8 *val
   worker->access = {};
   if (event.site.observes || event.site.orders_lanes)
     worker->give_way();
+  else
+    worker->go_ahead();
 }
 
 } // namespace triton_san

@@ -86,15 +86,24 @@ u64 offset_at(const Axis &axis, i64 position) {
   bits |= run.offset | stride;
 }
 
-void Plan::Runs::build(const Axis &axis, i64 extent, bool scattered) {
+[[gnu::always_inline]] inline void Plan::Runs::build(const Axis &axis, i64 extent, bool scattered) {
   runs.clear();
   positions = 0;
   lowest = INT64_MAX;
   highest = INT64_MIN;
   bits = 0;
   wild = false;
-  const i64 end = std::min(axis.end, extent);
-  for (i64 first = std::max<i64>(axis.first, 0), stop = end; first < end; first = stop) {
+  const i64 first = std::max<i64>(axis.first, 0), end = std::min(axis.end, extent);
+  if (axis.mask || axis.offsets) {
+    find_runs(axis, first, end, scattered);
+  } else if (first < end) {
+    positions = end - first;
+    add({first, positions, i64(u64(axis.stride) * first), axis.stride});
+  }
+}
+
+void Plan::Runs::find_runs(const Axis &axis, i64 first, i64 end, bool scattered) {
+  for (i64 stop = end; first < end; first = stop) {
     if (axis.mask) {
       first = skip_flags(axis.mask, first, end, false);
       stop = skip_flags(axis.mask, first, end, true);

@@ -106,6 +106,7 @@ public:
 private:
   struct Runs {
     void build(const Axis &axis, i64 extent, bool scattered);
+    void find_runs(const Axis &axis, i64 first, i64 end, bool scattered);
     void add(Run run);
 
     std::vector<Run> runs;

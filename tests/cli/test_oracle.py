@@ -48,3 +48,11 @@ def test_findings_depend_on_neither_threads_nor_seed(san, folder):
     (natural, _), (seeded, again) = (map(json.loads, run.out.splitlines()) for run in runs)
     assert natural == list(range(20)) == sorted(seeded)
     assert natural != seeded == again
+
+
+def test_programs_that_use_atomics_share_the_cores_and_repeat(san):
+    program = Path(__file__).parent / "programs" / "tickets.py"
+    runs = [san("asan", f"--threads={threads}", "python", program) for threads in (1, 3)]
+    (alone, threads), (shared, more_threads) = (json.loads(run.out) for run in runs)
+    assert alone == shared and len(set(alone[0])) > 1 and more_threads == threads + 2
+    assert runs[0].report["findings"][0]["sites"] == runs[1].report["findings"][0]["sites"]
