@@ -1,0 +1,43 @@
+"""torch.compile on the CUDA stand-in: Inductor generates the kernels that it would for the card, and they are checked.
+
+Nothing else of this package is imported until the program imports torch's compiler.
+"""
+
+import ctypes
+from functools import cache
+from importlib import import_module
+
+from triton_san import settings
+from triton_san.installation import native_file
+from triton_san.patching.imports import before_import
+
+PATCHING = ("dynamo", "inductor", "operators", "origins", "own_kernels", "tuning")
+_OLDEST_TORCH = "2.10"  # the first whose Inductor knows a Triton that we support
+
+
+@cache
+def without_driver() -> ctypes.CDLL:
+    """It must be loaded before torch is; see runtime/torch/no_accelerator.cpp."""
+    return ctypes.CDLL(str(native_file("libtriton_san_no_accelerator.so")), ctypes.RTLD_GLOBAL)
+
+
+def is_supported() -> bool:
+    import torch
+
+    return torch.__version__ >= _OLDEST_TORCH
+
+
+@cache
+def _adapt_compiler() -> None:
+    for name in (*PATCHING, "findings"):
+        import_module(f"{__name__}.{name}").install()
+
+
+def install() -> None:
+    if settings.current().eager or not is_supported():
+        from triton_san.host.compiled import eager
+
+        eager.install("--eager was given" if is_supported() else f"torch is older than {_OLDEST_TORCH}")
+    else:
+        for package in ("torch._dynamo", "torch._inductor"):
+            before_import(package, _adapt_compiler)

@@ -1,0 +1,122 @@
+"""Leads a finding in a generated kernel back to the user's code, and drops what is only a habit of Inductor's."""
+
+import linecache
+import re
+import shutil
+import sys
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import FrameType
+
+import msgspec
+
+from triton_san.host.compiled import origins
+from triton_san.host.compiled.inductor import cache_folder
+from triton_san.report.finding import Finding, Frame, Site
+from triton_san.report.recorder import recorder
+
+_GENERATED_NAME = re.compile(r"c[a-z2-7]{51}\.py")  # Inductor names a file by a digest of its text
+
+Places = list[tuple[str, str, int]]
+
+
+@dataclass(frozen=True)
+class _Call:
+    """The comment that origins.py puts above the call of a kernel."""
+
+    call: Places = field(default_factory=list)
+    lines: list[tuple[Places, list[int]]] = field(default_factory=list)
+    names: dict[str, str] = field(default_factory=dict)
+    inputs: list[str] = field(default_factory=list)
+    is_own: bool = False
+
+    def places_of(self, line: str) -> Places:
+        key = origins.line_key(line)
+        return next((places for places, keys in self.lines if key in keys), self.call)
+
+
+_latest_calls: dict[str, _Call] = {}  # by the kernel's file, for a launch that a CUDA graph replays
+
+
+def _is_generated(file: str) -> bool:
+    return _GENERATED_NAME.fullmatch(Path(file).name) is not None
+
+
+def _running_call() -> _Call | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and not (_is_generated(frame.f_code.co_filename) and frame.f_code.co_name != "<module>"):
+        frame = frame.f_back
+    lines = linecache.getlines(frame.f_code.co_filename)[: frame.f_lineno] if frame else []
+    if not lines or ".run(" not in lines[-1]:
+        return None
+    for line in map(str.strip, reversed(lines[:-1])):
+        if line.startswith(origins.MARK):
+            return msgspec.json.decode(line.removeprefix(origins.MARK), type=_Call)
+        if ".run(" in line:
+            break
+    return None
+
+
+def _is_habit(finding: Finding, call: _Call) -> bool:
+    if finding.kind == "outside-view":  # it addresses its own buffers by their storage
+        return finding.sites[0].argument not in call.inputs
+    return finding.kind in ("same-value-race", "false-hint") or "a load with no `other`" in finding.message
+
+
+def _lasting(frame: Frame) -> Frame:
+    """A program may compile into a folder that it then removes."""
+    file = Path(frame.file)
+    if _is_generated(frame.file) and not file.is_relative_to(cache_folder()):
+        with suppress(OSError):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            return replace(frame, file=str(shutil.copy(file, cache_folder())))
+    return frame
+
+
+def _frames(places: Places) -> list[Frame]:
+    return [Frame(*place, source=linecache.getline(*place[1:]).rstrip()) for place in places]
+
+
+def _traced(site: Site, call: _Call) -> Site:
+    generated = next((frame for frame in site.stack if _is_generated(frame.file)), None)
+    if not generated:
+        return site
+    stack = [*map(_lasting, site.stack), *_frames(call.places_of(generated.source))]
+    return replace(site, stack=stack, argument=call.names.get(site.argument or "", site.argument))
+
+
+def _with_users_words(finding: Finding, call: _Call) -> Finding:
+    def rename(text: str) -> str:
+        return re.sub(r"\w+", lambda word: call.names.get(word[0], word[0]), text)
+
+    sites = [replace(_traced(site, call), label=rename(site.label)) for site in finding.sites]
+    added = (new.stack[len(old.stack) :] for old, new in zip(finding.sites, sites, strict=True))
+    lines = dict.fromkeys(frames[0].source.strip() for frames in added if frames and frames[0].source)
+    used = {site.argument for site in finding.sites}
+    return replace(
+        finding,
+        message=rename(finding.message),
+        sites=sites,
+        notes=[
+            *map(rename, finding.notes),
+            *(f"the kernel calls {name} `{parameter}`" for parameter, name in call.names.items() if parameter in used),
+            *(f"torch.compile generated this from `{line}`" for line in lines),
+        ],
+        help=None,  # it tells how to mend a kernel, which the user didn't write
+    )
+
+
+def _lead_back(finding: Finding) -> Finding | None:
+    files = (frame.file for site in finding.sites if site.program for frame in site.stack)
+    file, call = next(filter(_is_generated, files), None), _running_call()
+    if call and call.is_own:
+        return replace(finding, launched_at=Frame(*call.call[0])) if call.call else finding
+    if not file:
+        return finding
+    call = _latest_calls[file] = call or _latest_calls.get(file, _Call())
+    return None if _is_habit(finding, call) else _with_users_words(finding, call)
+
+
+def install() -> None:
+    recorder.rewriters.append(_lead_back)

@@ -1,0 +1,102 @@
+"""Replaces the timing in Inductor's tuners: each config runs once, all take equally long, and the first is chosen."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from triton_san import settings
+from triton_san.host.interception import Function, intercepted
+from triton_san.launch import events
+from triton_san.patching import Patches
+from triton_san.report.finding import Finding
+from triton_san.report.recorder import recorder
+
+_TIME = 1.0
+_WITHOUT_LAUNCH = 0.1
+_BENCHMARKER = "torch._inductor.runtime.benchmarking:benchmarker"
+_FROM_SIZES_ALONE = ("out-of-bounds", "integer-overflow", "misaligned-access", "data-race", "lane-conflict")
+
+patches = Patches()
+
+
+@patches.wrap("torch._inductor.runtime.triton_heuristics:CachingAutotuner.bench", "check each config, and time none")
+def _try_config(stock: Function, tuner: Any, launcher: Any, *args: Any, with_profiler: Any = None, **kw: Any) -> float:
+    """On the launch's real arguments. The first config needs no trial, as the launch itself will use it."""
+    from triton_san.host.autotune import naming
+    from triton_san.host.snapshots import Snapshot
+
+    if settings.current().autotune == "all" and launcher not in tuner.launchers[:1]:
+        snapshot = Snapshot((*args, *kw.values()))
+        try:
+            tuner.reset_to_zero_args(*args, **kw)
+            with naming(launcher.config):
+                launcher(*args, **kw, stream=torch._C._cuda_getCurrentRawStream(0))
+        finally:
+            snapshot.restore()
+    return _TIME
+
+
+@patches.wrap("torch._inductor.select_algorithm:AlgorithmSelectorCache.__call__", "choose a template over a library")
+def _choose_among_templates(stock: Function, selector: Any, name: str, choices: Any, *args: Any, **kwargs: Any) -> Any:
+    """A GPU might choose either, and only a template has anything to check."""
+    from torch._inductor.select_algorithm import TritonTemplateCaller
+
+    templates = [choice for choice in choices if isinstance(choice, TritonTemplateCaller)]
+    kept = templates if settings.current().autotune == "all" else templates[:1]
+    return stock(selector, name, kept or choices, *args, **kwargs)
+
+
+@dataclass
+class _Trials:
+    """The launches that Inductor makes while it compiles, on tensors that it makes up."""
+
+    count: int = 0
+    trusted_kinds: tuple[str, ...] = ()
+
+
+_trials: ContextVar[_Trials | None] = ContextVar("trials", default=None)
+
+
+def _watch_trial(launch: events.Launch, proceed: events.Proceed) -> None:
+    """An invented integer may be used as an index that no input of the program's would give."""
+    if trials := _trials.get():
+        has_integers = any(isinstance(one, torch.Tensor) and not one.is_floating_point() for one in launch.arguments)
+        trials.count, trials.trusted_kinds = trials.count + 1, () if has_integers else _FROM_SIZES_ALONE
+    proceed(launch)
+
+
+@contextmanager
+def trials() -> Iterator[None]:
+    token = _trials.set(_Trials())
+    events.interpose(_watch_trial)
+    try:
+        yield
+    finally:
+        _trials.reset(token)
+        if not _trials.get():
+            events.withdraw(_watch_trial)
+
+
+@patches.wrap(f"{_BENCHMARKER}.benchmark_gpu", "run a template's config once")
+@patches.wrap(f"{_BENCHMARKER}.benchmark_cpu", "run a template's config once")
+def _run_once(stock: Function, function: Function, *args: Any, **options: Any) -> Any:
+    """Each launch counts as equally long, so Inductor fuses whatever it can."""
+    current = _trials.get()
+    before = current.count if current else 0
+    intercepted(function)()
+    time = _TIME * max(current.count - before, _WITHOUT_LAUNCH) if current else _TIME
+    return [time] if options.get("return_mode") == "all" else time
+
+
+def _unless_invented(finding: Finding) -> Finding | None:
+    current = _trials.get()
+    return finding if not current or finding.kind in current.trusted_kinds else None
+
+
+def install() -> None:
+    recorder.rewriters.append(_unless_invented)
+    patches.apply()

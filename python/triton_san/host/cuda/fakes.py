@@ -1,0 +1,83 @@
+"""Fake tensors, with which torch traces a program. They hold no memory, so theirs can be the real CUDA device.
+
+A tracer then takes each branch and decomposition that it would take on a GPU.
+"""
+
+import ctypes
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor, is_fake
+
+from triton_san.host.compiled import without_driver
+from triton_san.host.cuda.residence import DEVICE, is_on_device, place
+from triton_san.host.interception import Function, intercepted, interceptor
+from triton_san.patching import Patches
+
+_GUARDS = "_ZN3c104impl26device_guard_impl_registryE"  # c10::impl::device_guard_impl_registry
+_FOR_PYTHON_VALUES = ("FloatTensorSource", "NumpyTensorSource", "RandomValueSource")
+_QUESTIONS = (Tensor.device.__get__, Tensor.is_cuda.__get__, Tensor.is_cpu.__get__, Tensor.get_device)
+
+patches = Patches()
+
+
+def is_real_and_on_device(tensor: Tensor) -> bool:
+    with torch._C.DisableTorchFunction():
+        return tensor.is_cpu and not is_fake(tensor) and is_on_device(tensor)
+
+
+def stands_for_python_value(source: Any) -> bool:
+    """Dynamo wraps floats and NumPy's arrays in tensors, out of the stand-in's sight."""
+    return type(source).__name__ in _FOR_PYTHON_VALUES
+
+
+@patches.wrap("torch._subclasses.meta_utils:MetaTensorDescriber.describe_tensor", "trace a device tensor as CUDA's")
+def _describe(stock: Function, describer: Any, tensor: Tensor, **options: Any) -> Any:
+    """Dynamo turns the stand-in off while it traces."""
+    description = stock(describer, tensor, **options)
+    is_hidden = torch._guards.CompileContext.try_get() and is_real_and_on_device(tensor)
+    return dataclasses.replace(description, device=DEVICE) if is_hidden else description
+
+
+@patches.wrap("torch._subclasses.fake_tensor:FakeTensorConverter.from_real_tensor", "keep a tracer's constants apart")
+def _convert(stock: Function, converter: Any, mode: Any, tensor: Tensor, *args: Any, **options: Any) -> Any:
+    if options.get("make_constant") or stands_for_python_value(options.get("source")):
+        with torch._C.DisableTorchFunction():
+            place(tensor, on_host=True)
+    return stock(converter, mode, tensor, *args, **options)
+
+
+@patches.replace("torch._subclasses.fake_tensor:FakeTensorMode.avoid_device_init", "trace without a CUDA driver")
+def _avoid_driver(stock: Any) -> property:
+    return property(lambda mode: True)
+
+
+@patches.replace("torch:_C._ensureCUDADeviceGuardSet", "keep the device guard that we set", optional=True)
+def _keep_guard(stock: Function) -> Function:
+    return lambda: None
+
+
+@patches.wrap("torch.autograd:_engine_run_backward", "run a backward pass of fake tensors without the device's thread")
+def _on_this_thread(stock: Function, *args: Any, **options: Any) -> Any:
+    with torch.autograd.set_multithreading_enabled(False):
+        return stock(*args, **options)
+
+
+# A traced body names the device that its tensors were on.
+patches.replace("torch._ops:HigherOrderOperator.dispatch", "see the bodies of control-flow operators")(intercepted)
+
+
+def _answer_for_real_tensors(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if isinstance(args[0], FakeTensor) or not is_real_and_on_device(args[0]):
+        return function(*args, **kwargs)
+    return interceptor.rules[function](function, args, kwargs)
+
+
+def install() -> None:
+    core = ctypes.CDLL(str(Path(torch.__file__).parent / "lib/libc10.so"))
+    without_driver().triton_san_set_cuda_guard(ctypes.byref(ctypes.c_void_p.in_dll(core, _GUARDS)))
+    interceptor.tracing_rules.update(dict.fromkeys(_QUESTIONS, _answer_for_real_tensors))
+    patches.apply()
