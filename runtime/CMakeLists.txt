@@ -32,4 +32,6 @@ foreach(level baseline avx2 avx512)
   target_link_libraries(triton_san_runtime PRIVATE tuned_${level})
 endforeach()
 
-install(TARGETS triton_san_runtime LIBRARY DESTINATION ${TRITON_SAN_NATIVE})
+add_library(triton_san_no_accelerator SHARED torch/no_accelerator.cpp)
+
+install(TARGETS triton_san_runtime triton_san_no_accelerator LIBRARY DESTINATION ${TRITON_SAN_NATIVE})

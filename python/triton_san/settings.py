@@ -41,6 +41,7 @@ class Settings:
     explore_budget: float | None = None
     explore_table: dict[str, Any] = field(default_factory=dict)  # see explore/limits.py
     input: str | None = None  # see explore/variant.py
+    eager: bool = False
 
     @property
     def is_gathered(self) -> bool:

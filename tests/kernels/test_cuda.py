@@ -303,6 +303,14 @@ def test_what_has_no_stand_in_says_so():
             use()
 
 
+def test_checkpoint_recomputes_on_the_same_device():
+    from torch.utils.checkpoint import checkpoint
+
+    x = torch.zeros(2, device="cuda", requires_grad=True)
+    checkpoint(torch.sin, x, use_reentrant=False).sum().backward()
+    assert x.grad.tolist() == [1, 1]
+
+
 def test_compiled_and_scripted_functions_run():
     def shifted(x):
         return torch.empty_like(x).fill_(1) + torch.zeros(2, device=x.device) + x

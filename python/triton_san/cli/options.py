@@ -133,6 +133,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--autotune", choices=("all", "first"), default="all", help="which autotune configs to check (all)")
     add("--timeout", type=_seconds, metavar="SECONDS", help="end a launch that runs for longer, and report it")
+    add("--eager", action="store_true", help="run torch.compile's functions eagerly, and check none of its kernels")
     add("--halt", action="store_true", help="end the command at the first error")
 
     add = parser.add_argument_group("other inputs").add_argument

@@ -3,8 +3,8 @@
 from functools import cache
 
 from triton_san import settings
-from triton_san.host import knobs
-from triton_san.patching.imports import after_import, import_without_collecting
+from triton_san.host import compiled, knobs
+from triton_san.patching.imports import after_import, before_import, import_without_collecting
 
 
 def _adapt_torch() -> None:
@@ -15,6 +15,7 @@ def _adapt_torch() -> None:
         from triton_san.host import cuda
 
         cuda.install()
+        compiled.install()
     allocations.install(chosen.tool)
     if chosen.dry_run:
         from triton_san.host.dry import session
@@ -40,6 +41,8 @@ def activate() -> None:
     knobs.patches.apply()
     import_without_collecting("torch")
     import_without_collecting("triton")
+    if settings.current().cuda:
+        before_import("torch", compiled.without_driver)
     after_import("torch", _adapt_torch)
     # Triton imports this module near its end. Waiting for it works even while Triton is being imported.
     after_import("triton.testing", _adapt_triton)

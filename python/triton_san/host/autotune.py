@@ -42,7 +42,7 @@ _used: WeakSet[Any] = WeakSet()  # the tuners that have chosen a config
 
 
 @contextmanager
-def _naming(config: Config) -> Iterator[None]:
+def naming(config: Config) -> Iterator[None]:
     token = autotune_config.set(name_config(config))
     try:
         yield
@@ -85,7 +85,7 @@ class _Call:
         twin, kernel = self.compiled.get(self._essence(config), (None, None)) if self.compiled else (None, None)
         if twin and not _reads_warps(kernel):
             options |= {name: value for name, value in twin.all_kwargs().items() if name in _GPU_OPTIONS}
-        with _naming(config):
+        with naming(config):
             return self.tuner.fn.run(*self.args, **options)
 
     def launch(self, config: Config) -> Any:

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
@@ -21,6 +23,10 @@ Rule = Callable[[Function, tuple[Any, ...], dict[str, Any]], Any]
 
 TORCH_NAMESPACES = ("aten", "prims")
 
+_dispatch_mode, _FAKE = torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.FAKE
+_is_excluded, _PYTHON = torch._C._dispatch_tls_is_dispatch_key_excluded, torch._C.DispatchKey.Python
+_TRACED = {FakeTensor, FunctionalTensor}
+
 
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     return function(*args, **kwargs)
@@ -30,12 +36,15 @@ class Interceptor(TorchFunctionMode):
     def __init__(self) -> None:
         self.rules: dict[Function, Rule] = {}
         self.default: Rule = call
+        self.tracing_rules: dict[Function, Rule] = {}  # the only ones that apply among a tracer's fake tensors
 
     def __torch_function__(
         self, function: Function, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         if is_dynamo_compiling():
             return function(*args, **(kwargs or {}))
+        if (args and type(args[0]) in _TRACED) or (_dispatch_mode(_FAKE) and not _is_excluded(_PYTHON)):
+            return self.tracing_rules.get(function, call)(function, args, kwargs or {})
         return self.rules.get(function, self.default)(function, args, kwargs or {})
 
 

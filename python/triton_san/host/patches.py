@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from triton_san.host import compiled
 from triton_san.patching import TABLE, Patch
 
 MODULES = (
@@ -9,6 +10,9 @@ MODULES = (
     "compile.generation",
     "frontends.triton.generator",
     "host.autotune",
+    "host.compiled.eager",
+    *(f"host.compiled.{name}" for name in compiled.PATCHING if compiled.is_supported()),
+    "host.cuda.fakes",
     "host.cuda.frameworks",
     "host.cuda.namespace",
     "host.cuda.precision",

@@ -65,7 +65,7 @@ def after_import(name: str, callback: Callable[[], None]) -> None:
         sys.meta_path.insert(0, _Watcher(name, callback, nullcontext))
 
 
-def before_import(name: str, callback: Callable[[], None]) -> None:
+def before_import(name: str, callback: Callable[[], object]) -> None:
     """Calls back when a module is in `sys.modules`, and is about to run."""
 
     @contextmanager

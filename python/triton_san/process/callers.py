@@ -14,7 +14,9 @@ _DEEPEST = 8
 
 
 def _package(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
+    """Torch's graphs and launchers are made from text, and have no module."""
+    default = "torch" if not frame.f_code.co_filename.endswith(".py") else None
+    return str(frame.f_globals.get("__name__", default)).partition(".")[0]
 
 
 def _user_frames() -> Iterator[FrameType]:

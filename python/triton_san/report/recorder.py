@@ -37,6 +37,7 @@ class _Entry:
 class Recorder:
     def __init__(self) -> None:
         self.observers: list[Observer] = []  # the last is asked first
+        self.rewriters: list[Callable[[Finding], Finding | None]] = []  # None says that it is no finding at all
         self.mailbox = Mailbox.inherited()  # of the pytest process that this one works for
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
@@ -75,6 +76,10 @@ class Recorder:
 
     def submit(self, finding: Finding, ask_runtime: Callable[[], str | None] = lambda: None) -> bool:
         """Returns whether the run must halt. `ask_runtime` is slow, and so is called once for a finding."""
+        for rewrite in self.rewriters:
+            if (rewritten := rewrite(finding)) is None:
+                return False
+            finding = rewritten
         chosen = settings.current()
         is_gathered = chosen.is_gathered
         with self._lock:

@@ -1,8 +1,5 @@
-"""What goes to the device without asking a tensor: custom operators, torch.load, torch.compile and timers."""
+"""What goes to the device without asking a tensor: custom operators, torch.load, Inductor's wrappers and timers."""
 
-import functools
-import inspect
-import sys
 from collections import defaultdict
 from typing import Any
 
@@ -10,10 +7,10 @@ import torch
 
 from triton_san.host.cuda.residence import DEVICE, any_on_device, names_device, place_storage
 from triton_san.host.cuda.streams import current_stream
-from triton_san.host.interception import TORCH_NAMESPACES, Function
+from triton_san.host.interception import TORCH_NAMESPACES, Function, intercepted
 from triton_san.patching import Patches
 
-_FOR_COPIED_CODE = "serve a wrapper that was copied from Inductor's output"
+_FOR_WRAPPERS = "serve a wrapper that Inductor generated"
 
 patches = Patches()
 _kernels: dict[str, dict[str, Function]] = defaultdict(dict)  # by an operator's slot, and then by side
@@ -50,39 +47,12 @@ def _restore_storage(storage: Any, location: str) -> Any:
     return storage
 
 
-@functools.cache
-def _say_that_compile_is_off() -> None:
-    print(
-        "triton-san: torch.compile runs eagerly on the CUDA stand-in, so the kernels it would generate are not checked",
-        file=sys.stderr,
-    )
-
-
-@patches.wrap("torch:compile", "run eagerly, as Inductor needs a real driver")
-def _compile_nothing(stock: Function, model: Any = None, **options: Any) -> Any:
-    """The program's own kernels are launched, and checked, all the same."""
-    if model is None:
-        return functools.partial(_compile_nothing, stock, **options)
-    if options.get("disable"):
-        return model
-    if not inspect.isfunction(model):
-        _say_that_compile_is_off()
-        return model
-
-    @functools.wraps(model)
-    def run_eagerly(*args: Any, **kwargs: Any) -> Any:
-        _say_that_compile_is_off()  # only now: libraries decorate much that a program never calls
-        return model(*args, **kwargs)
-
-    return run_eagerly
-
-
-@patches.replace("torch:_C._dynamo.guards._empty_strided_cuda", _FOR_COPIED_CODE)
+@patches.replace("torch:_C._dynamo.guards._empty_strided_cuda", _FOR_WRAPPERS)
 def _empty_strided(stock: Function) -> Function:
     return lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, device=DEVICE)
 
 
-@patches.replace("torch:_C._cuda_getCurrentRawStream", _FOR_COPIED_CODE, adds=True)
+@patches.replace("torch:_C._cuda_getCurrentRawStream", _FOR_WRAPPERS, adds=True)
 def _raw_stream(stock: Function | None) -> Function:
     return lambda device: current_stream().cuda_stream
 
@@ -107,6 +77,12 @@ def _profile_on_the_host(stock: Function, profile: Any, *args: Any, **options: A
         options.pop("use_cuda", None)
         options |= {"use_device": None, "use_cpu": True}
     stock(profile, *args, **options)
+
+
+@patches.replace("torch.utils.checkpoint:_allowed_determinism_checks_to_fns", "compare checkpoints' devices alike")
+def _checks_with_device(stock: dict[str, Function]) -> dict[str, Function]:
+    """Torch describes a saved tensor inside an op, where the stand-in is off, and its recomputed twin outside."""
+    return {name: intercepted(describe) for name, describe in stock.items()}
 
 
 def install() -> None:

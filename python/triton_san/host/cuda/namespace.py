@@ -105,6 +105,7 @@ def _devices(arch: int) -> dict[str, Any]:
         "_exchange_device": _select,
         "_maybe_exchange_device": _select,
         "get_device_properties": _properties,
+        "_CudaDeviceProperties": card.Properties,
         "get_arch_list": lambda: [f"sm_{arch}"],
         "is_bf16_supported": lambda including_emulation=True: including_emulation or arch >= 80,
         "is_current_stream_capturing": _answer(False),
@@ -157,8 +158,9 @@ def _declare_all() -> None:
         "current_accelerator": _answer(torch.device("cuda")),
         **dict.fromkeys(("current_device_index", "current_device_idx"), shared["current_device"]),
         **dict.fromkeys(("set_device_index", "set_device_idx"), shared["set_device"]),
-        "device_index": torch.cuda.device,
     }
+    exchanges = ("_accelerator_exchangeDevice", "_accelerator_maybeExchangeDevice")
+    _declare(["torch._C"], "stand in for a CUDA device", dict.fromkeys(exchanges, shared["_exchange_device"]))
     _declare(["torch.accelerator"], "stand in for a CUDA device", shared | accelerator)
     marks = ("range_push", "range_pop", "range_start", "range_end", "mark")
     _declare(["torch.cuda.nvtx"], "ignore marks for a profiler", dict.fromkeys(marks, _nothing))
