@@ -51,6 +51,11 @@ def test_all_gives_the_first_failure_and_stops_if_cut_short(san):
     assert san("all", "no-such-command").err.count("command not found") == 1
 
 
+def test_all_leaves_tsan_out_of_a_dry_run_and_says_so(san):
+    run = san("all", "--dry-run", "python", "pretend.py")
+    assert (run.status, run.out) == (0, "reached the end\n") and "not checked: races" in run.err
+
+
 def test_finding_is_shown_while_the_command_runs_and_recalled_at_the_end(folder):
     code = "from pretend import launch; launch('assertion'); input(); launch('assertion', 'false-hint')"
     with start("asan", "python", "-c", code) as process:

@@ -75,6 +75,9 @@ def run(options: argparse.Namespace, feed: Feed) -> command.Outcome:
         if any(outcome.is_cut_short for outcome in outcomes):
             unchecked.append(f"the command did not run under {tool}, since its first run was cut short")
             continue
+        if tool == "tsan" and options.dry_run:
+            unchecked.append("races, since a dry run moves no data, and so runs under asan alone")
+            continue
         feed.say(f"triton-san all: running the command under {tool}\n")
         with given.from_the_start() as stdin:
             outcomes.append(command.run(argparse.Namespace(**vars(options) | {"tool": tool}), feed, stdin))
