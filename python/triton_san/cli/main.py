@@ -2,14 +2,14 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from triton_san.cli import both, command, explain, exploring, project
+from triton_san.cli import both, command, explain, exploring, jupyter, project
 from triton_san.cli.feed import Feed
-from triton_san.cli.options import USAGE_STATUS, build_parser
+from triton_san.cli.options import TOOLS, USAGE_STATUS, build_parser
 from triton_san.installation import InstallationError
 from triton_san.report import json_format, lcov, sarif
 from triton_san.report.finding import Report, merge_reports
@@ -80,6 +80,14 @@ def _run(options: argparse.Namespace) -> int:
     return outcome.status or _failure_status(report, options)
 
 
+def _explaining_failure(work: Callable[[], int]) -> int:
+    try:
+        return work()
+    except (InstallationError, OSError) as error:
+        print(f"triton-san: {error}", file=sys.stderr)
+        return USAGE_STATUS
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = build_parser()
     options = parser.parse_args(arguments)
@@ -89,6 +97,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return doctor.run()
     if options.tool == "explain":
         return explain.run(options.kind)
+    if options.tool == "jupyter":
+        return _explaining_failure(lambda: jupyter.register(TOOLS, options.prefix))
     try:
         project.apply(parser, sys.argv[1:] if arguments is None else arguments, options)
         exploring.check_limits(options)
@@ -100,8 +110,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         options.command = options.command[options.command[:1] == ["--"] :]
         if not options.command:
             parser.error(f"{options.tool} needs a command to run")
-    try:
-        return _run(options)
-    except (InstallationError, OSError) as error:
-        print(f"triton-san: {error}", file=sys.stderr)
-        return USAGE_STATUS
+    return _explaining_failure(lambda: _run(options))

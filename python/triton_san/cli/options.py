@@ -179,5 +179,7 @@ def build_parser() -> argparse.ArgumentParser:
     project.add_options(merge)
     explain = commands.add_parser("explain", help="print the manual's section on a kind of finding")
     explain.add_argument("kind", nargs="?", type=_checked(parse_kind), metavar="KIND", help="with none, list the kinds")
+    jupyter = commands.add_parser("jupyter", help="register a Jupyter kernel for each tool", allow_abbrev=False)
+    jupyter.add_argument("--prefix", type=Path, metavar="DIR", help="for the environment in DIR, and not for this user")
     commands.add_parser("doctor", help="show what is installed, and try each tool on a test kernel")
     return parser

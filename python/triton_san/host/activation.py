@@ -36,6 +36,12 @@ def _adapt_triton() -> None:
             del triton.backends.backends[name]
 
 
+def _adapt_notebook() -> None:
+    from triton_san.host import notebook
+
+    notebook.patches.apply()
+
+
 @cache
 def activate() -> None:
     knobs.patches.apply()
@@ -43,6 +49,7 @@ def activate() -> None:
     import_without_collecting("triton")
     if settings.current().cuda:
         before_import("torch", compiled.without_driver)
+    after_import("ipykernel.zmqshell", _adapt_notebook)
     after_import("torch", _adapt_torch)
     # Triton imports this module near its end. Waiting for it works even while Triton is being imported.
     after_import("triton.testing", _adapt_triton)

@@ -21,6 +21,7 @@ MODULES = (
     "host.dry.session",
     "host.interception",
     "host.knobs",
+    "host.notebook",
 )
 
 
