@@ -79,6 +79,15 @@ class Seen(IntFlag):
     MASKED_OFF = 2  # some lane of an access was
 
 
+class Touch(IntEnum):
+    """What the threads of a program do to a buffer that they share."""
+
+    READ = 0
+    READ_BY_ALL = 1  # any thread may read any lane, as in a matrix product
+    WRITE = 2
+    UPDATE = 3  # atomically
+
+
 class Status(IntEnum):
     CLEAN = 0
     PAUSED = 1

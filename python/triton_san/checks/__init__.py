@@ -32,6 +32,7 @@ _INDEX = (
     "races",
     "lane_conflicts",
     "barriers",
+    "buffers",
     "deadlocks",
     "timeouts",
     "limits",
@@ -47,7 +48,7 @@ def instrument(kernel: Kernel, target: Target) -> list[Source]:
     def is_reported(kind: Kind) -> bool:
         return target.tool.name.lower() in kind.tools and (kind.by_default or kind.name in target.enabled)
 
-    active = [check for check in CHECKS if any(map(is_reported, check.kinds))]
+    active = [check for check in CHECKS if not check.kinds or any(map(is_reported, check.kinds))]
     for check in active:
         check.prepare(kernel, target)
     sources = track_taints(kernel, target, [rule for check in active for rule in check.taints])

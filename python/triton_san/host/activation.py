@@ -42,14 +42,22 @@ def _adapt_notebook() -> None:
     notebook.patches.apply()
 
 
+def _adapt_tilelang() -> None:
+    from triton_san.host.tilelang import patches
+
+    patches.install()
+
+
 @cache
 def activate() -> None:
     knobs.patches.apply()
     import_without_collecting("torch")
     import_without_collecting("triton")
+    import_without_collecting("tilelang")
     if settings.current().cuda:
         before_import("torch", compiled.without_driver)
     after_import("ipykernel.zmqshell", _adapt_notebook)
     after_import("torch", _adapt_torch)
+    after_import("tilelang", _adapt_tilelang)
     # Triton imports this module near its end. Waiting for it works even while Triton is being imported.
     after_import("triton.testing", _adapt_triton)

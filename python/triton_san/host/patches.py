@@ -22,6 +22,7 @@ MODULES = (
     "host.interception",
     "host.knobs",
     "host.notebook",
+    "host.tilelang.patches",
 )
 
 

@@ -115,6 +115,12 @@ OPERATIONS: dict[str, Traits] = {
     # A `san.hint` has the name of a `hint`, such as "multiple_of", and its `claims`, one for each axis.
     "tile.assert": Traits(Role.CLAIM, 1),
     **_family("san", "assume hint", Traits(Role.CLAIM, 1)),
+    # A program's own buffers; see frontends/buffers/. A read has the value, and flags for the lanes that were written.
+    # A scatter's operands are named. A shadow is zeroed memory in which a check's calls keep their state.
+    "san.buffer_read": _each_lane(2, cost=0),
+    "san.scatter": Traits(Role.MIXING, 0),
+    "san.shadow": Traits(Role.QUERY, 0, Trait.VARIES),
+    **_family("san", "buffer_index buffer_touch buffer_barrier", Traits(Role.CLAIM, None)),
     # A `san.call` holds its own copy of a function, which leaves by `san.return`.
     **_family("scf", "for while", Traits(Role.CONTROL, None)),
     "scf.if": Traits(Role.CONTROL, 1),

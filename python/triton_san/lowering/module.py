@@ -26,6 +26,7 @@ from triton_san.target import Target
 _RULES = (
     *("arithmetic.integers", "arithmetic.floats", "arithmetic.functions", "arithmetic.ptx"),
     *("memory.accesses", "flow.loops", "flow.grid", "tiles.reductions", "tiles.dot", "tiles.shuffles"),
+    "tiles.buffers",
     *("inspection.following", "inspection.notices", "inspection.printing", "inspection.variables"),
 )
 for _name in _RULES:
@@ -59,7 +60,12 @@ def lower(kernel: Kernel, target: Target, uses: list[Use], taints: list[Source])
     with _room_to_recurse(kernel):
         lower_region(function, kernel.body, lambda _: function.builder.ret_void())
     sources = [
-        TaintSource(source.rule.name, function.add_site(source.stack), sorted(source.origins), source.rule.drops)
+        TaintSource(
+            source.rule.name,
+            function.add_site(source.stack, facts=source.facts),
+            sorted(source.origins),
+            source.rule.drops,
+        )
         for source in taints
     ]
     accessors = add_accessors(function) if target.instrument_all else {}

@@ -8,15 +8,9 @@ from types import FrameType
 
 from triton_san.report.finding import Frame, Site
 
-_LIBRARIES = {"triton", "triton_san", "torch", "weakref", "contextlib", "functools"}
-_RUNNERS = {
-    "runpy",
-    "_pytest",
-    "pluggy",
-    "unittest",
-    "threading",
-    "IPython",
-}  # beyond these lies only what started the code
+_LIBRARIES = {"triton", "tilelang", "triton_san", "torch", "weakref", "contextlib", "functools"}
+# What lies beyond these only started the code.
+_RUNNERS = {"runpy", "_pytest", "pluggy", "unittest", "threading", "IPython"}
 _DEEPEST = 8
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from triton_san.ir.core import Op, Region, Value
+from triton_san.ir.core import Op, Region, Value, under_views
 from triton_san.ir.traits import OPERATIONS, Trait, names_of
 from triton_san.ir.views import as_transpose
 from triton_san.lowering.emit.registry import STATEMENTS
@@ -58,6 +58,8 @@ def choose_kept(body: Region) -> set[Value]:
     chains: dict[Value, frozenset[Op]] = defaultdict(frozenset)
     kept = set()
     for op, _ in ops:
+        if op.name == "tile.gather":  # a loop may take a few lanes at a time from a large tile
+            kept.add(under_views(op.operands[0]))
         if not (is_lazy(op) and op.results and op.result.type.shape):
             continue
         value = op.result
