@@ -1,17 +1,20 @@
 """Mixed precision as CUDA has it: autocast, and ops on 16-bit floats that accumulate in float32."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from triton_san.host.cuda.residence import any_on_device, is_on_device
+from triton_san.host.cuda import replacements
+from triton_san.host.cuda.residence import any_on_device, is_on_device, tensors_in
 from triton_san.host.cuda.tensors import Args, Kwargs, follow_inputs
 from triton_san.host.interception import Function, rule
 from triton_san.patching import Patches
 
 _NARROW = (torch.float16, torch.bfloat16)
+_CAST = (*_NARROW, torch.float32)  # autocast leaves float64 alone
 _PRODUCTS = ("matmul", "__matmul__", "mm", "bmm", "addmm", "baddbmm", "linear")
 _NORMS = ("layer_norm", "group_norm", "softmax", "log_softmax")
 _SLOW_FROM_ELEMENTS = 1 << 14
@@ -20,6 +23,22 @@ _AUTOCAST_TO_FLOAT32 = (
     *("acos", "asin", "cosh", "erfinv", "exp", "expm1", "log", "log10", "log2", "log1p", "reciprocal", "rsqrt"),
     *("sinh", "tan", "pow", "__pow__", "softplus", "cosine_similarity", "logsumexp"),
     *("sum", "cumsum", "cumprod", "norm", "dist", "renorm"),
+    *("vector_norm", "matrix_norm", "arccos", "arcsin"),
+    # These call one of the above inside torch, where no rule sees it.
+    *("__rtruediv__", "__rdiv__", "__rpow__", "square", "normalize", "softmin", "gumbel_softmax"),
+)
+# Only some versions of torch run these in float32. Each has the name of an operator that tells.
+_AUTOCAST_TO_FLOAT32_IN_SOME = {"rms_norm": "aten::rms_norm", "interpolate": "aten::upsample_nearest2d"}
+# The CPU's autocast runs these in float32, and CUDA's leaves them alone.
+_NOT_AUTOCAST = (
+    *("pad", "trace", "avg_pool3d", "max_pool3d", "adaptive_avg_pool3d", "adaptive_max_pool3d"),
+    *("max_unpool2d", "max_unpool3d", "fractional_max_pool2d", "fractional_max_pool3d"),
+)
+# CUDA's autocast runs these in its narrow type, or else in the widest type among their operands.
+_AUTOCAST_TO_NARROW = ("mv", "addmv", "addr", "einsum", "chain_matmul", "multi_dot", "vecdot")
+_AUTOCAST_TO_WIDEST = (
+    *("dot", "vdot", "tensordot", "addcdiv", "addcmul", "atan2", "arctan2", "bilinear", "scatter_add", "index_put"),
+    *("cross", "grid_sample"),
 )
 _SAVED_STATES = "_triton_san_cpu_states"
 
@@ -27,7 +46,8 @@ patches = Patches()
 
 
 def _named(names: tuple[str, ...]) -> list[Function]:
-    return [getattr(owner, name) for owner in (torch, Tensor, functional) for name in names if hasattr(owner, name)]
+    owners = torch, Tensor, functional, torch.linalg, torch.special
+    return [getattr(owner, name) for owner in owners for name in names if hasattr(owner, name)]
 
 
 def _widen(value: Any) -> Any:
@@ -45,6 +65,7 @@ def _call_widened(function: Function, args: Args, kwargs: Kwargs, widen: Functio
 def _is_worth_widening(operands: list[Tensor]) -> bool:
     return (
         len(operands) >= 2
+        and not replacements.are_in_force()  # a library's kernel must get the types that the program gave
         and all(type(operand) in (Tensor, torch.nn.Parameter) for operand in operands)
         and operands[0].dtype in _NARROW
         and all(operand.dtype == operands[0].dtype for operand in operands)
@@ -69,15 +90,47 @@ def _multiply(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return product.to(dtype) if out is None else out.resize_(product.shape).copy_(product)
 
 
+def _is_autocast(args: Args, kwargs: Kwargs) -> bool:
+    return torch.is_autocast_enabled("cuda") and kwargs.get("out") is None and any_on_device(args, kwargs)
+
+
 def _autocast_to_float32(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    if torch.is_autocast_enabled("cuda") and kwargs.get("out") is None and any_on_device(args, kwargs):
+    if _is_autocast(args, kwargs):
         return _call_widened(function, args, kwargs)
     return follow_inputs(function, args, kwargs)
 
 
+def _call_as(dtype: torch.dtype, function: Function, args: Args, kwargs: Kwargs) -> Any:
+    def convert(value: Any) -> Any:
+        if isinstance(value, list | tuple) and any(isinstance(item, Tensor) for item in value):
+            return list(map(convert, value))
+        return value.to(dtype) if isinstance(value, Tensor) and value.dtype in _CAST else value
+
+    with torch.autocast("cpu", enabled=False):
+        return _call_widened(function, args, kwargs, convert)
+
+
+def _without_autocast(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    with torch.autocast("cpu", enabled=False) if _is_autocast(args, kwargs) else nullcontext():
+        return follow_inputs(function, args, kwargs)
+
+
+def _autocast_to_narrow(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    if _is_autocast(args, kwargs):
+        return _call_as(torch.get_autocast_dtype("cuda"), function, args, kwargs)
+    return follow_inputs(function, args, kwargs)
+
+
+def _autocast_to_widest(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    if not _is_autocast(args, kwargs):
+        return follow_inputs(function, args, kwargs)
+    has_wide = any(tensor.dtype == torch.float32 for tensor in tensors_in((*args, *kwargs.values())))
+    return _call_as(torch.float32 if has_wide else torch.get_autocast_dtype("cuda"), function, args, kwargs)
+
+
 def _normalize(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """The CPU rounds these ops' partial sums to 16 bits, which fails tolerances that were set on a GPU."""
-    is_narrow = args and type(args[0]) is Tensor and args[0].dtype in _NARROW
+    is_narrow = args and type(args[0]) is Tensor and args[0].dtype in _NARROW and not replacements.are_in_force()
     names_result = kwargs.get("out") is not None or torch.dtype in map(type, (*args, *kwargs.values()))
     if is_narrow and not names_result and not torch.is_autocast_enabled("cuda") and is_on_device(args[0]):
         return _call_widened(function, args, kwargs).to(args[0].dtype)
@@ -88,7 +141,7 @@ def _cross_entropy(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """With smoothing, the CPU's backward pass adds many tiny terms to a large one in turn, and loses digits."""
     if not (kwargs.get("label_smoothing") and type(args[0]) is Tensor and args[0].dtype == torch.float32):
         return _normalize(function, args, kwargs)
-    if not is_on_device(args[0]):
+    if not is_on_device(args[0]) or replacements.are_in_force():
         return follow_inputs(function, args, kwargs)
     return _call_widened(function, args, kwargs, _double).float()
 
@@ -117,6 +170,12 @@ def _leave_both(leave: Function, context: Any, *exception: Any) -> Any:
 def install() -> None:
     rule(*_named(_PRODUCTS))(_multiply)
     rule(*_named(_AUTOCAST_TO_FLOAT32))(_autocast_to_float32)
+    rule(*_named(_AUTOCAST_TO_NARROW))(_autocast_to_narrow)
+    rule(*_named(_NOT_AUTOCAST))(_without_autocast)
+    for name, operator in _AUTOCAST_TO_FLOAT32_IN_SOME.items():
+        if torch._C._dispatch_has_kernel_for_dispatch_key(operator, "AutocastCUDA"):
+            rule(*_named((name,)))(_autocast_to_float32)
+    rule(*_named(_AUTOCAST_TO_WIDEST))(_autocast_to_widest)
     rule(*_named(_NORMS))(_normalize)
     rule(functional.cross_entropy)(_cross_entropy)
     patches.apply()
