@@ -16,6 +16,7 @@ MODULES = (
     "host.cuda.frameworks",
     "host.cuda.namespace",
     "host.cuda.precision",
+    "host.cuda.replacements",
     "host.definitions",
     "host.dry.comparisons",
     "host.dry.session",

@@ -61,6 +61,12 @@ def storage_is_on_device(storage: Any) -> bool:
     return not on_host
 
 
+def known_side(tensor: torch.Tensor) -> torch.device | None:
+    """None for a tensor that has not been placed, which stays so."""
+    on_host = getattr(storage_of(tensor), _ON_HOST, None)
+    return None if on_host is None else HOST if on_host else DEVICE
+
+
 def tensors_in(values: Iterable[Any]) -> Iterator[torch.Tensor]:
     for value in values:
         if isinstance(value, torch.Tensor):
