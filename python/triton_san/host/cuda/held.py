@@ -1,0 +1,99 @@
+"""The arguments of a captured step, kept as a graph keeps them: by address, and without keeping them alive."""
+
+from __future__ import annotations
+
+import copy
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from triton_san.host.cuda.operations import has_memory
+from triton_san.host.cuda.residence import is_pinned, mark_of
+from triton_san.host.interception import storage_of
+from triton_san.process import storages
+from triton_san.process.callers import user_frame
+
+_POOL = "_triton_san_pool"
+
+
+def add_to_pool(storage: Any, pool: tuple[int, int]) -> None:
+    setattr(storage, _POOL, pool)
+
+
+def pool_of(storage: Any) -> tuple[int, int] | None:
+    return getattr(storage, _POOL, None)
+
+
+class Held:
+    """One view. Memory of the graph's own pool lives as long as the graph, and so does what the program never saw."""
+
+    def __init__(self, tensor: Tensor, pool: tuple[int, int]) -> None:
+        storage = storage_of(tensor)
+        where = mark_of(storage)
+        if where and where.device is None and not is_pinned(storage):  # a number on the host is passed by value
+            tensor = tensor.detach().clone()
+            storage, where = storage_of(tensor), None
+        self._kept = storage if pool_of(storage) == pool or not where else None
+        self._form = tensor.storage_offset(), tensor.shape, tensor.stride()
+        self._dtype, self._is_conjugate, self._is_negated = tensor.dtype, tensor.is_conj(), tensor.is_neg()
+        self.lifetime = lifetime = storages.Lifetime(
+            storage.data_ptr(), storage.nbytes(), storages.allocated_at(storage), user_frame()
+        )
+        self._storage = weakref.ref(storage, lambda _: setattr(lifetime, "freed_at", user_frame()))
+
+    @property
+    def is_freed(self) -> bool:
+        """A storage that was resized has left its old memory too."""
+        storage = self._storage()
+        return storage is None or storage.data_ptr() != self.lifetime.begin
+
+    def tensor(self) -> Tensor:
+        """If it was freed, a tensor of the same form with no memory."""
+        if self.is_freed:
+            ghost = torch.empty_strided(*self._form[1:], dtype=self._dtype)
+            storages.mark_as_freed(ghost.untyped_storage().resize_(0), self.lifetime)
+            return ghost
+        tensor = torch.empty(0, dtype=self._dtype).set_(self._storage(), *self._form)
+        torch._C._set_conj(tensor, self._is_conjugate)
+        torch._C._set_neg(tensor, self._is_negated)
+        return tensor
+
+
+class _HeldWrapper:
+    """A tensor descriptor, or the result of `triton.reinterpret`."""
+
+    def __init__(self, wrapper: Any, pool: tuple[int, int]) -> None:
+        self.shell = copy.copy(wrapper)
+        self.fields = {name: hold(value, pool) for name, value in vars(wrapper).items()}
+        vars(self.shell).clear()
+
+
+def _map(convert: Callable[[Any], Any], values: Any) -> Any:
+    if isinstance(values, dict):
+        return {name: convert(value) for name, value in values.items()}
+    converted = map(convert, values)
+    return type(values)(*converted) if hasattr(values, "_fields") else type(values)(converted)
+
+
+def hold(value: Any, pool: tuple[int, int]) -> Any:
+    if isinstance(value, Tensor):
+        return Held(value, pool) if has_memory(value) else value.detach()
+    if isinstance(value, (tuple, list, dict)):
+        return _map(lambda inner: hold(inner, pool), value)
+    base = getattr(value, "base", None)
+    return _HeldWrapper(value, pool) if hasattr(base, "data_ptr") and hasattr(value, "__dict__") else value
+
+
+def restore(value: Any, freed: list[Held]) -> Any:
+    """Undoes `hold`, and adds to `freed` the views that have lost their memory."""
+    if isinstance(value, Held):
+        freed += [value] * value.is_freed
+        return value.tensor()
+    if isinstance(value, _HeldWrapper):
+        wrapper = copy.copy(value.shell)
+        vars(wrapper).update(restore(value.fields, freed))
+        return wrapper
+    return _map(lambda inner: restore(inner, freed), value) if isinstance(value, (tuple, list, dict)) else value

@@ -1,0 +1,280 @@
+"""Shows torch's operations to the features that need them: on which queue each runs, and what it touches.
+
+A dispatch mode sees them. It is on only inside the interceptor's rules, and only while a feature has interposed.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+
+from triton_san.host import surroundings
+from triton_san.host.cuda import capture, effects, streams
+from triton_san.host.cuda.order import Queue
+from triton_san.host.cuda.residence import Place, is_pinned, mark_of, place_of, put_storage, tensors_in
+from triton_san.host.interception import TORCH_NAMESPACES, Function, Rule, storage_of
+from triton_san.report.finding import Frame
+
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_PLAIN_DISPATCH = Tensor.__torch_dispatch__
+_COPIES = ("copy_", "_to_copy", "lift_fresh")
+_UNPINNED_COPY = "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU tensor is pinned."
+_LENDS_MEMORY = (Tensor.numpy, Tensor.__array__)
+_READS_UNSEEN = (Tensor.tolist, Tensor.__repr__, *_LENDS_MEMORY)  # these use no operator
+_BUILDS_BESIDE = (Tensor.new_tensor, Tensor.new)
+_WAITS_ONLY_ON_A_CPU = (torch.nn.functional.one_hot, torch.quantile, Tensor.quantile)  # they check their input there
+
+
+@dataclass(frozen=True)
+class Operation:
+    name: str
+    queue: Queue | None  # None if the host does it
+    uses: list[effects.Use]
+    operator: Any = None  # None if it is only a read by the host
+    args: Args = ()
+    kwargs: Kwargs = field(default_factory=dict)
+    lends_memory: bool = False  # its result is an array, through which the host reads later
+    stack: list[Frame] | None = None  # where it was captured, if this is a replay
+
+    @property
+    def named(self) -> Kwargs:
+        return _name_arguments(self.operator, self.args, self.kwargs)
+
+    def fresh_results(self, result: Any) -> list[Tensor]:
+        given = {id(storage_of(tensor)) for tensor in tensors_in((*self.args, *self.kwargs.values()))}
+        return [
+            tensor for tensor in tensors_in((result,)) if has_memory(tensor) and id(storage_of(tensor)) not in given
+        ]
+
+
+Interposer = Callable[[Operation, Callable[[], Any]], Any]  # calls its second argument to have the operation done
+
+device_watchers: list[Callable[[], None]] = []  # called before the program puts a tensor on a device
+_interposers: list[Interposer] = []  # outermost first
+_depths: dict[Interposer, int] = {}
+
+
+class _Call(threading.local):
+    """What the stand-in knows of the call into torch that this thread is making."""
+
+    goal: Place | None = None  # where the program wants its result
+    device: int | None = None  # that of its arguments
+    may_wait = True
+    is_unseen = False
+    forwarded: Any = None  # an operator that has been seen already
+
+
+_call = _Call()
+
+
+def has_memory(tensor: Tensor) -> bool:
+    if type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH or torch._is_functional_tensor(tensor):
+        return False
+    return (storage := storage_of(tensor)) is not None and storage.nbytes() > 0
+
+
+def _name_arguments(operator: Any, args: Args, kwargs: Kwargs) -> Kwargs:
+    return dict(zip(effects.signature_of(operator).parameters, args, strict=False)) | kwargs
+
+
+def perform(operation: Operation, run: Callable[[], Any]) -> Any:
+    for interposer in reversed(_interposers):
+        run = partial(interposer, operation, run)
+    return run()
+
+
+def _carry_out(operator: Any, args: Args, kwargs: Kwargs) -> Any:
+    signature, named = effects.signature_of(operator), _name_arguments(operator, args, kwargs)
+    uses = [use for use in effects.uses_of(signature, named) if has_memory(use.tensor)]
+    marks = [(tensor, mark) for tensor in tensors_in(named.values()) if (mark := mark_of(storage_of(tensor)))]
+    hosted = [tensor for tensor, mark in marks if mark.device is None]
+    devices = [mark.device for _, mark in marks if mark.device is not None]
+    if signature.name == "lift_fresh":  # it announces a tensor that was just built from Python's numbers
+        home = _call.goal.device if _call.goal else None
+        put_storage(storage_of(args[0]), Place(home, is_guess=True))
+        uses, hosted, devices = [], [args[0]], []
+    elif signature.name == "copy_" and (mark := mark_of(storage_of(args[0]))):
+        home = mark.device
+    else:
+        home = _call.goal.device if _call.goal else devices[0] if devices else None if marks else _call.device
+    device = devices[-1] if signature.name in _COPIES and devices else home
+    queue = None if device is None else streams.queue_of(device)
+    operation = Operation(signature.name, queue, uses, operator, args, kwargs)
+
+    if queue and signature.name in _COPIES and (hosted or home is None) and args[0].numel():
+        # The result of a non-blocking move to the host is pinned.
+        is_pageable = not (all(map(is_pinned, map(storage_of, hosted))) if hosted else named.get("non_blocking"))
+        # A copy out of pageable memory may be left in flight. One into it is complete when the call returns.
+        waits = not named.get("non_blocking") or (is_pageable and home is None)
+    else:
+        is_pageable = bool(queue) and effects.copies_from_host(signature.name, named, hosted)
+        waits = bool(queue) and _call.may_wait and (is_pageable or effects.makes_host_wait(operator, named, hosted))
+    if queue and queue.capture and is_pageable:
+        raise RuntimeError(_UNPINNED_COPY)
+    if waits:
+        capture.forbid_wait(f"`{signature.name}`", queue)
+
+    # Torch fences a copy between devices on both sides, with their current streams.
+    partner = streams.queue_of(home) if home is not None and home != device else None
+    if queue and partner:
+        streams.wait_for(queue, partner)
+    result = perform(operation, partial(_run, operation, Place(home, is_guess=True)))
+    _mark_results(operation, result, Place(home, is_guess=True))
+    if queue and partner:
+        streams.wait_for(partner, queue)
+    if queue and waits:
+        streams.wait_on_host(queue, f"`{signature.name}`")
+    return result
+
+
+def _run(operation: Operation, home: Place) -> Any:
+    result = operation.operator(*operation.args, **operation.kwargs)
+    _mark_results(operation, result, home)
+    return result
+
+
+def _mark_results(operation: Operation, result: Any, home: Place) -> None:
+    for storage in map(storage_of, operation.fresh_results(result)):
+        if not mark_of(storage):
+            put_storage(storage, home)
+
+
+@cache
+def _is_made_of_others(operator: Any) -> bool:
+    """Such an operator comes here whole only where autograd is off, as in inference mode."""
+    return operator.has_kernel_for_dispatch_key(_COMPOSITE) and not operator.has_kernel_for_dispatch_key(
+        torch._C.DispatchKey.CPU
+    )
+
+
+def _runs_the_programs_code(operator: Any) -> bool:
+    slot = f"{operator.namespace}/{operator.name().rpartition('::')[2]}/"
+    keys = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
+    return operator.namespace not in TORCH_NAMESPACES and any(slot + key in torch.library._impls for key in keys)
+
+
+class _Mode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # skipping it means importing it, which takes seconds
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
+        kwargs = kwargs or {}
+        if any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types):
+            return NotImplemented  # the subclass goes first, and what it does with plain tensors comes here
+        if not isinstance(operator, torch._ops.OpOverload) or _runs_the_programs_code(operator):
+            _call.forwarded = operator
+            try:
+                return operator(*args, **kwargs)
+            finally:
+                _call.forwarded = None
+        with torch._C.DisableTorchFunction():
+            if operator.namespace == "aten" and _is_made_of_others(operator):
+                with watching():
+                    return operator._op_dk(_COMPOSITE, *args, **kwargs)
+            is_lift = operator is torch.ops.aten.lift_fresh.default and has_memory(args[0])
+            if _call.is_unseen or (effects.signature_of(operator).does_nothing and not is_lift):
+                return operator(*args, **kwargs)
+            return _carry_out(operator, args, kwargs)
+
+
+_mode = _Mode()
+
+
+@contextmanager
+def watching() -> Iterator[None]:
+    """Has the dispatch mode on, for this thread."""
+    if torch._C._len_torch_dispatch_stack() and _mode in _get_current_dispatch_mode_stack():
+        yield
+        return
+    torch._C._push_on_torch_dispatch_stack(_mode)
+    try:
+        yield
+    finally:
+        torch._C._pop_torch_dispatch_stack(None)
+
+
+@contextmanager
+def unseen() -> Iterator[None]:
+    """For operators that are not the program's own, or that the caller shows to `perform` itself."""
+    outer, _call.is_unseen = _call.is_unseen, True
+    try:
+        yield
+    finally:
+        _call.is_unseen = outer
+
+
+def towards(goal: Place, function: Function, *args: Any, **kwargs: Any) -> Any:
+    """Makes a call whose result is meant for `goal`. Torch itself is only ever told of the CPU."""
+    for watch in device_watchers if goal.device is not None else ():
+        watch()
+    if not _interposers:
+        return function(*args, **kwargs)
+    outer, _call.goal = _call.goal, goal
+    try:
+        with watching():
+            return function(*args, **kwargs)
+    finally:
+        _call.goal = outer
+
+
+def _read_on_host(rule: Rule, function: Function, args: Args, kwargs: Kwargs) -> Any:
+    name, device = function.__name__, place_of(args[0]).device
+    queue = None if device is None else streams.queue_of(device)
+    if queue:
+        capture.forbid_wait(f"`{name}`", queue)
+    operation = Operation(name, queue, [effects.Use(args[0], writes=False)], lends_memory=function in _LENDS_MEMORY)
+    result = perform(operation, partial(rule, function, args, kwargs))
+    if queue:
+        streams.wait_on_host(queue, f"`{name}`")
+    return result
+
+
+def _watch_call(rule: Rule, function: Function, args: Args, kwargs: Kwargs) -> Any:
+    if function is _call.forwarded:
+        _call.forwarded = None
+        return rule(function, args, kwargs)
+    places = [place_of(tensor) for tensor in tensors_in((*args, *kwargs.values()))]
+    if function in _READS_UNSEEN and has_memory(args[0]):
+        return _read_on_host(rule, function, args, kwargs)
+    outer = _call.goal, _call.device, _call.may_wait
+    _call.goal = places[0] if function in _BUILDS_BESIDE else None
+    _call.device = next((where.device for where in places if where.device is not None), None)
+    counts_classes = function is torch.nn.functional.one_hot and (*args[1:], *kwargs.values(), -1)[0] == -1
+    _call.may_wait = counts_classes or function not in _WAITS_ONLY_ON_A_CPU
+    try:
+        with watching():
+            return rule(function, args, kwargs)
+    finally:
+        _call.goal, _call.device, _call.may_wait = outer
+
+
+def interpose(interposer: Interposer, depth: int = 0) -> None:
+    """As `launch.events.interpose`, for torch's operations."""
+    _depths[interposer] = depth
+    _interposers[:] = sorted(_depths, key=_depths.__getitem__)
+    surroundings.surround(_watch_call)
+
+
+def withdraw(interposer: Interposer) -> None:
+    _depths.pop(interposer, None)
+    _interposers[:] = sorted(_depths, key=_depths.__getitem__)
+    if not _interposers:
+        surroundings.withdraw(_watch_call)
