@@ -36,6 +36,8 @@ class Settings:
     excluded_kernel_names: list[str] = field(default_factory=list)
     cuda: bool = False
     arch: int = 90
+    devices: int = 1
+    fit: list[int] = field(default_factory=list)  # architectures
     autotune: str = "all"
     explore: bool = False
     explore_budget: float | None = None

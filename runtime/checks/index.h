@@ -11,6 +11,7 @@
 #include "checks/races.h"
 #include "checks/specials.h"
 #include "checks/taints.h"
+#include "checks/touches.h"
 #include "checks/unwritten.h"
 
 namespace triton_san {
@@ -24,6 +25,7 @@ using AllChecks = CheckList< //
     Races,                   //
     LaneConflicts,           //
     Barriers,                //
+    Touches,                 //
     Deadlocks>;
 
 } // namespace triton_san

@@ -298,7 +298,7 @@ def test_memory_figures_count_the_device_alone():
 
 
 def test_what_has_no_stand_in_says_so():
-    for use in (torch.cuda.CUDAGraph, torch.cuda.cudart, lambda: torch.UntypedStorage(1, device="cuda")):
+    for use in (torch.cuda.MemPool, torch.cuda.cudart, lambda: torch.UntypedStorage(1, device="cuda")):
         with pytest.raises(NotImplementedError, match="triton-san cannot stand in"):
             use()
 

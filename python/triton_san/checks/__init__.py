@@ -35,6 +35,9 @@ _INDEX = (
     "buffers",
     "deadlocks",
     "timeouts",
+    "streams",
+    "graphs",
+    "pointers",
     "limits",
     "sanitizer",
 )

@@ -11,7 +11,7 @@ from triton_san.diagnosis.tensors import TensorFacts
 from triton_san.process import runtime, storages
 from triton_san.report.finding import Finding
 from triton_san.report.kinds import ASAN, ERROR, TSAN, WARNING, Kind
-from triton_san.report.text import counted, place
+from triton_san.report.text import counted
 
 _NULL_PAGE = 4096
 
@@ -55,15 +55,9 @@ def _stray_pointer(launch: LaunchFacts, fault: Fault[Reach]) -> Finding:
     """For what only the heap could judge."""
     address, through = fault.details.address, f"through {launch.target(fault.origin)}"
     if lifetime := storages.find_freed(address):
-        events = {
-            "allocated": lifetime.allocated_at,
-            "its address was taken": lifetime.taken_at,
-            "freed": lifetime.freed_at,
-        }
-        notes = [f"{event} at {place(frame)}" for event, frame in events.items() if frame]
         message = f"{through} touches a freed storage of {counted(lifetime.size, 'byte')}"
         help = "an address does not keep its tensor alive"
-        return stray_finding("use-after-free", launch, fault, message, notes, help, "freed")
+        return stray_finding("use-after-free", launch, fault, message, lifetime.notes(), help, "freed")
     if _was_freed(address):
         help = "--raw shows where it was allocated and freed"
         return stray_finding("use-after-free", launch, fault, f"{through} touches a freed storage", [], help, "freed")
@@ -75,6 +69,10 @@ def _out_of_bounds(launch: LaunchFacts, fault: Fault[Reach]) -> Finding:
     site, tensor = launch.kernel.sites[fault.site], launch.tensor(fault.origin)
     if not tensor or tensor.shape is None or _was_freed(tensor.storage.start):
         return _stray_pointer(launch, fault)
+    if tensor.freed:
+        message = f"touches `{tensor.name}` in a graph's replay, and that tensor has been freed"
+        help = "a graph does not keep its tensors alive: keep the tensor, and copy_ new values into it"
+        return stray_finding("use-after-free", launch, fault, message, tensor.freed.notes(), help, "freed")
     if not tensor.storage and 0 not in tensor.shape:
         message = f"touches `{tensor.name}`, whose storage has been freed by resizing it to nothing"
         return stray_finding("use-after-free", launch, fault, message, [], None, "freed")

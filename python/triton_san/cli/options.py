@@ -151,6 +151,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=_between(0, 2**63 - 1), metavar="N", help="run the programs in another order, repeatably")
     add("--arch", type=_architecture, default=90, metavar="SM", help="the GPU to stand in for (sm_90)")
     add("--dry-run", action="store_true", help="large tensors take no memory, and kernels compute addresses only")
+    add("--devices", type=_between(1, 64), default=1, metavar="N", help="how many GPUs to stand in for (1)")
     add("--no-cuda", dest="cuda", action="store_false", help="don't stand in for a CUDA device")
     add("--instrument-all", action="store_true", help="have LLVM's own pass instrument every access; slow")
     add("--debug", action="store_true", help="compile kernels for gdb, with their variables")

@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 
 from triton_san.ir.types import FLOAT_FORMATS
+from triton_san.process.storages import Lifetime
 from triton_san.report.finding import Frame
 
 
@@ -19,6 +20,7 @@ class TensorFacts:
     data: int = 0
     storage: range = range(0)
     allocated_at: Frame | None = None
+    freed: Lifetime | None = None  # of the storage that a CUDA graph held in its place
 
     def describe(self) -> str:
         text = f"{self.name} is {self.dtype}{list(self.shape or ())}, strides {self.strides}"

@@ -167,12 +167,16 @@ class _Call:
         first, *others = configs = list(self.tuner.prune_configs(self.kwargs))
         timings = self.tuner.configs_timings = dict.fromkeys(configs, _USABLE)
         snapshot = Snapshot(self.named.values()) if others else None
+        if others:
+            _wait_as_timing_would()
         if snapshot and settings.current().autotune == "all" and self.key() not in _swept(self.tuner):
             self._compile_ahead(configs)
             if not first.pre_hook:
                 first = next((config for config, _ in self.compiled.values()), first)
                 others = [config for config in configs if config is not first]
             timings |= self._try_each(others, snapshot)
+        if others:
+            _wait_as_timing_would()
         candidates = [first, *(config for config in others if timings[config] is _USABLE)]
         while True:
             config = candidates.pop(0)
@@ -184,6 +188,11 @@ class _Call:
                     raise
                 timings[config] = _REJECTED
                 snapshot.restore()
+
+
+def _wait_as_timing_would() -> None:
+    """Triton's benchmark waits for the device, which orders streams, and which a graph's capture forbids."""
+    driver.active.get_device_interface().synchronize()
 
 
 def _open_kernel_cache(function: Any) -> None:

@@ -140,6 +140,7 @@ def tensor_facts(name: str, argument: Any) -> TensorFacts:
             begin + tensor.storage_offset() * size,
             range(begin, begin + (begin and storage.nbytes())),
             storages.allocated_at(storage),
+            storages.freed_lifetime(storage),
         )
 
 

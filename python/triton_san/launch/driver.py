@@ -11,6 +11,7 @@ from triton.backends.driver import DriverBase
 
 from triton_san import settings
 from triton_san.cards import card_for
+from triton_san.process.selection import selection
 
 _MOST_THREADS = 1024
 _REGISTERS = 32  # programs divide by this to estimate occupancy
@@ -60,11 +61,14 @@ class DeviceInterface:
 
     @staticmethod
     def synchronize() -> None:
-        pass
+        if settings.current().cuda:
+            import torch
+
+            torch.cuda.synchronize()
 
     @staticmethod
     def current_device() -> int:
-        return 0
+        return selection.device
 
 
 class CPUDriver(DriverBase):
@@ -82,17 +86,20 @@ class CPUDriver(DriverBase):
 
     def get_current_target(self) -> GPUTarget:
         chosen = settings.current()
-        return GPUTarget("cuda", chosen.arch, 32) if chosen.cuda else GPUTarget("cpu", "x86_64", 32)
+        return GPUTarget("cuda", selection.arch or chosen.arch, 32) if chosen.cuda else GPUTarget("cpu", "x86_64", 32)
 
     def get_current_device(self) -> int | str:
         # Triton keeps compiled kernels by device, and a real GPU 0 may have some in this process.
-        return 0 if settings.current().tool else "cpu"
+        return selection.device if settings.current().tool else "cpu"
 
     def set_current_device(self, device: Any) -> None:
-        pass
+        if settings.current().cuda:
+            import torch
+
+            torch.cuda.set_device(device)
 
     def get_current_stream(self, device: Any = None) -> int:
-        return 0
+        return selection.stream(selection.device if device is None else device)
 
     def get_device_capability(self, device: Any = None) -> tuple[int, int]:
         return divmod(settings.current().arch, 10)
@@ -100,7 +107,7 @@ class CPUDriver(DriverBase):
     def get_active_torch_device(self) -> Any:
         import torch
 
-        return torch.device("cuda", 0) if settings.current().cuda else torch.device("cpu")
+        return torch.device("cuda", selection.device) if settings.current().cuda else torch.device("cpu")
 
     def get_device_interface(self) -> type[DeviceInterface]:
         return DeviceInterface

@@ -18,6 +18,7 @@ class Launch:
     executable: Executable
     grid: Grid
     arguments: Sequence[Any]
+    stream: int | None = None  # its handle; None for the current one
 
 
 Proceed = Callable[[Launch], None]

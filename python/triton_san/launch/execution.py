@@ -104,11 +104,13 @@ class Executable:
         (self._replays if replay else self._variants)[unwritten] = kernel
         return kernel
 
-    def launch(self, grid: Grid, arguments: Sequence[Any]) -> None:
+    def launch(self, grid: Grid, arguments: Sequence[Any], stream: int | None = None) -> None:
         if min(grid) <= 0:
             return
         if events.interposers:
-            events.dispatch(Launch(self, grid, arguments), lambda last: last.executable.run(last.grid, last.arguments))
+            events.dispatch(
+                Launch(self, grid, arguments, stream), lambda last: last.executable.run(last.grid, last.arguments)
+            )
         else:
             self.run(grid, arguments)
 

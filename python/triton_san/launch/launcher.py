@@ -69,6 +69,6 @@ class Launcher:
         executable.check_grid(grid)
         if on_enter:
             on_enter(launch_metadata)
-        executable.launch(grid, arguments)
+        executable.launch(grid, arguments, stream)
         if on_exit:
             on_exit(launch_metadata)

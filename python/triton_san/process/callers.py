@@ -35,6 +35,10 @@ def user_frame() -> Frame | None:
     return Frame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
+def user_files() -> Iterator[str]:
+    return (frame.f_code.co_filename for frame in islice(_user_frames(), _DEEPEST))
+
+
 def user_stack() -> list[Frame]:
     """Innermost first, with the text of each line."""
     places = ((frame.f_code, frame.f_lineno) for frame in islice(_user_frames(), _DEEPEST))

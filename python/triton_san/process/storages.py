@@ -14,8 +14,10 @@ from typing import Any
 from triton_san.process import hollow, runtime
 from triton_san.process.callers import user_frame
 from triton_san.report.finding import Frame
+from triton_san.report.text import place
 
 _UNWRITTEN, _ALLOCATED_AT, _WATCHED = "_triton_san_unwritten", "_triton_san_allocated_at", "_triton_san_watched"
+_STANDS_FOR = "_triton_san_stands_for"
 _LAZY_BYTES = 16 << 20  # from this size on, pages get the pattern only when they are touched
 _MAP_FIXED = 0x10
 _SURE_WITH_FOUR_BYTES = 1 << 18  # in a larger storage of integers, four bytes could match by chance
@@ -111,6 +113,10 @@ class Lifetime:
     taken_at: Frame | None
     freed_at: Frame | None = None
 
+    def notes(self) -> list[str]:
+        events = {"allocated": self.allocated_at, "its address was taken": self.taken_at, "freed": self.freed_at}
+        return [f"{event} at {place(frame)}" for event, frame in events.items() if frame]
+
 
 _freed: OrderedDict[int, Lifetime] = OrderedDict()
 _taken: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -135,6 +141,15 @@ def note_address_taken(storage: Any) -> None:
 def with_address_taken() -> list[Any]:
     """The live storages that a table of pointers may name."""
     return list(_taken.values())
+
+
+def mark_as_freed(empty: Any, lifetime: Lifetime) -> None:
+    """Has a storage with no bytes stand for one that was freed."""
+    setattr(empty, _STANDS_FOR, lifetime)
+
+
+def freed_lifetime(storage: Any) -> Lifetime | None:
+    return getattr(storage, _STANDS_FOR, None)
 
 
 def find_freed(address: int) -> Lifetime | None:

@@ -63,6 +63,7 @@ class Finding:
     tests: list[str] = field(default_factory=list)
     runtime_report: str | None = None  # what ASan or TSan printed
     invented: Invented | None = None
+    ranks: list[int] = field(default_factory=list)  # of the processes that had it, in a distributed job
 
     @property
     def severity(self) -> str:
@@ -107,7 +108,8 @@ def merge_findings(findings: Iterable[Finding]) -> list[Finding]:
             if first.invented and not finding.invented:  # a test as written is the better witness
                 first, finding = finding, first
             tests = list(dict.fromkeys(first.tests + finding.tests))
-            finding = replace(first, count=first.count + finding.count, tests=tests)
+            ranks = sorted({*first.ranks, *finding.ranks})
+            finding = replace(first, count=first.count + finding.count, tests=tests, ranks=ranks)
         merged[finding.identity] = finding
     return list(merged.values())
 

@@ -18,6 +18,7 @@ from triton_san.report.finding import Finding
 from triton_san.report.journal import HALT_FILE, Journal
 from triton_san.report.kinds import ERROR
 from triton_san.report.mailbox import Mailbox
+from triton_san.report.ranks import own_ranks
 from triton_san.report.suppressions import is_suppressed
 
 # Sees each finding that is not suppressed, with its count in that launch. Returning True suppresses it.
@@ -84,7 +85,7 @@ class Recorder:
         is_gathered = chosen.is_gathered
         with self._lock:
             test = self.mailbox.running_test() if self.mailbox else None
-            finding = replace(finding, config=autotune_config.get(), tests=[test.id] if test else [])
+            finding = replace(finding, config=autotune_config.get(), tests=[test.id] if test else [], ranks=own_ranks())
             is_excused = test is not None and finding.kind in test.excused
             suppressed = is_suppressed(finding, chosen.suppressions)
             if not suppressed:

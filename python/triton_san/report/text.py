@@ -49,6 +49,8 @@ def explanation(finding: Finding) -> list[str]:
         lines.append(f"with the autotune config {finding.config}")
     if finding.launched_at:
         lines.append(f"launched at {place(finding.launched_at)}")
+    if finding.ranks:
+        lines.append(f"on rank{'s' * (len(finding.ranks) > 1)} {', '.join(map(str, finding.ranks))}")
     if finding.tests:
         more = len(finding.tests) - _TESTS_NAMED
         lines.append(f"in {', '.join(finding.tests[:_TESTS_NAMED])}{f' and {more} more' if more > 0 else ''}")

@@ -1,7 +1,21 @@
-"""Stands in for one CUDA device. Its tensors are real CPU tensors, which answer as if they were on the device."""
+"""Stands in for CUDA devices. Its tensors are real CPU tensors, which answer as if they were on a device."""
 
+from triton_san import settings
 from triton_san.host import interception
-from triton_san.host.cuda import fakes, frameworks, namespace, precision, replacements, tensors
+from triton_san.host.cuda import (
+    backward,
+    devices,
+    distributed,
+    fakes,
+    frameworks,
+    graphs,
+    namespace,
+    precision,
+    replacements,
+    strays,
+    tensors,
+    watch,
+)
 
 
 def install() -> None:
@@ -11,4 +25,9 @@ def install() -> None:
     namespace.patches.apply()
     frameworks.install()
     replacements.patches.apply()
+    devices.install()
+    graphs.patches.apply()
+    backward.patches.apply()
+    distributed.patches.apply()
+    (watch if settings.current().tool == "tsan" else strays).install()
     interception.install()

@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 
-from triton_san.host.cuda.residence import DEVICE, any_on_device, names_device, place_storage
-from triton_san.host.cuda.streams import current_stream
+from triton_san.host.cuda.residence import Place, any_on_device, index_of, put_storage
 from triton_san.host.interception import TORCH_NAMESPACES, Function, intercepted
 from triton_san.patching import Patches
+from triton_san.process.selection import selection
 
 _FOR_WRAPPERS = "serve a wrapper that Inductor generated"
 
@@ -41,20 +41,20 @@ def _register_by_side(
 
 
 def _restore_storage(storage: Any, location: str) -> Any:
-    if location != "cpu" and not names_device(location):
+    if (device := index_of(location)) is None and location != "cpu":
         return None
-    place_storage(storage, on_host=location == "cpu")
+    put_storage(storage, Place(device, is_guess=device is None))  # `torch.save` says "cpu" of every tensor
     return storage
 
 
 @patches.replace("torch:_C._dynamo.guards._empty_strided_cuda", _FOR_WRAPPERS)
 def _empty_strided(stock: Function) -> Function:
-    return lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, device=DEVICE)
+    return lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, device="cuda")
 
 
 @patches.replace("torch:_C._cuda_getCurrentRawStream", _FOR_WRAPPERS, adds=True)
 def _raw_stream(stock: Function | None) -> Function:
-    return lambda device: current_stream().cuda_stream
+    return lambda device: selection.stream(device)
 
 
 @patches.wrap("triton.testing:do_bench_cudagraph", "time launches without a CUDA graph")

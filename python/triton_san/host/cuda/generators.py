@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch._C import Generator as _Base
 
+from triton_san import settings
 from triton_san.host.cuda.residence import DEVICE, HOST, names_device, place
 
 _STATE = struct.Struct("<QQ")
@@ -159,9 +160,9 @@ def seed_functions() -> dict[str, Any]:
         **dict.fromkeys(("manual_seed", "manual_seed_all"), manual_seed),
         **dict.fromkeys(("seed", "seed_all"), seed),
         "initial_seed": default.initial_seed,
-        "default_generators": (default,),
+        "default_generators": (default,) * settings.current().devices,
         "get_rng_state": lambda device=None: default.get_state(),
-        "get_rng_state_all": lambda: [default.get_state()],
+        "get_rng_state_all": lambda: [default.get_state() for _ in range(settings.current().devices)],
         "set_rng_state": set_state,
         "set_rng_state_all": set_states,
     }

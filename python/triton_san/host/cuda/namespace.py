@@ -7,22 +7,21 @@ from typing import Any, NoReturn
 import torch
 
 from triton_san import settings
-from triton_san.host.cuda import card, generators, streams
-from triton_san.host.cuda.residence import DEVICE, names_device
+from triton_san.host.cuda import card, devices, generators, graphs, streams
 from triton_san.host.interception import Function, are_sizes
 from triton_san.patching import Patch, Patches
+from triton_san.process.selection import selection
 
 _CUDA_VERSION = "12.8"
 _LEGACY_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
 _UNSUPPORTED = {
-    "CUDA graphs": ("CUDAGraph", "graph", "graph_pool_handle", "make_graphed_callables"),
     "CUDA's memory pools": ("MemPool", "use_mem_pool", "caching_allocator_alloc"),
     "CUDA's own libraries": ("cudart", "current_blas_handle", "ExternalStream"),
     # Torch calls this before anything else that needs the real driver.
     "this use of CUDA": ("_lazy_init",),
 }
 _WITHOUT_EFFECT = (
-    *("init", "synchronize", "empty_cache", "ipc_collect", "_sleep", "set_sync_debug_mode"),
+    *("init", "ipc_collect", "_sleep", "set_sync_debug_mode"),
     *("set_per_process_memory_fraction", "reset_accumulated_memory_stats", "_record_memory_history"),
 )
 _ESSENTIAL = {f"torch.cuda:{name}" for name in ("is_available", "device_count", "get_device_properties", "_lazy_init")}
@@ -47,17 +46,8 @@ def _refusal(what: str, name: str) -> Function:
     return type(name, (), {"__new__": refuse}) if isinstance(getattr(torch.cuda, name, None), type) else refuse
 
 
-def _select(device: Any) -> int:
-    """Returns the device that was current. A negative index selects nothing."""
-    if type(device) is int and device < 0:
-        return -1
-    if device is not None and not names_device(device):
-        raise ValueError(f"Expected a cuda device, but got: {device}")
-    return 0
-
-
 def _properties(device: Any = None) -> card.Properties:
-    _select(device)
+    streams.device_index(device)
     return card.properties()
 
 
@@ -67,10 +57,10 @@ class _LegacyType(type):
     dtype: torch.dtype
 
     def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
-        _select(device)
+        device = torch.device("cuda", streams.device_index(device))
         if are_sizes(args):
-            return torch.empty(*args, dtype=cls.dtype, device=DEVICE)
-        return getattr(torch, cls.__name__)(*args).to(DEVICE, copy=True)
+            return torch.empty(*args, dtype=cls.dtype, device=device)
+        return getattr(torch, cls.__name__)(*args).to(device, copy=True)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, getattr(torch, cls.__name__)) and instance.is_cuda
@@ -85,7 +75,7 @@ def _with_default_device(stock: Function) -> Function:
         to_device = isinstance(chosen, _LegacyType)
         stock(getattr(torch, chosen.__name__) if to_device else chosen)
         if is_on_device or to_device:
-            torch.set_default_device(DEVICE if to_device else None)
+            torch.set_default_device("cuda" if to_device else None)
         is_on_device = to_device
 
     return set_type
@@ -99,23 +89,29 @@ def _devices(arch: int) -> dict[str, Any]:
     return {
         "is_available": _answer(True),
         "is_initialized": _answer(True),
-        "device_count": _answer(1),
-        "current_device": _answer(0),
-        "set_device": lambda device: _nothing(_select(device)),
-        "_exchange_device": _select,
-        "_maybe_exchange_device": _select,
+        "device_count": _answer(settings.current().devices),
+        "current_device": lambda: selection.device,
+        "set_device": lambda device: _nothing(devices.exchange(device)),
+        "_exchange_device": devices.exchange,
+        "_maybe_exchange_device": devices.exchange,
+        "can_device_access_peer": lambda device, peer_device: device != peer_device,
         "get_device_properties": _properties,
         "_CudaDeviceProperties": card.Properties,
         "get_arch_list": lambda: [f"sm_{arch}"],
         "is_bf16_supported": lambda including_emulation=True: including_emulation or arch >= 80,
-        "is_current_stream_capturing": _answer(False),
         "get_sync_debug_mode": _answer(0),
     }
 
 
 def _streams() -> dict[str, Any]:
     names = ("Stream", "Event", "StreamContext", "current_stream", "default_stream", "set_stream")
-    return {name: getattr(streams, name) for name in names}
+    waits = {"synchronize": streams.synchronize, "empty_cache": streams.empty_cache}
+    return {name: getattr(streams, name) for name in names} | waits
+
+
+def _graphs() -> dict[str, Any]:
+    names = ("CUDAGraph", "graph", "graph_pool_handle", "is_current_stream_capturing")
+    return {name: getattr(graphs, name) for name in names}
 
 
 def _memory() -> dict[str, Any]:
@@ -153,6 +149,7 @@ def _declare_all() -> None:
     refusals = {name: _refusal(what, name) for what, names in _UNSUPPORTED.items() for name in names}
     cuda = [f"torch.cuda{part}" for part in ("", ".memory", ".random", ".streams", ".graphs")]
     _declare(cuda, "stand in for a CUDA device", shared)
+    _declare(cuda, "capture and replay CUDA graphs", _graphs())
     _declare(cuda, "refuse what needs a real driver", refusals)
     accelerator = {
         "current_accelerator": _answer(torch.device("cuda")),

@@ -1,5 +1,6 @@
 """Rules that create tensors on either side, move them across, and say where they are."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -7,28 +8,22 @@ from torch import Tensor
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
-from triton_san.host.cuda import generators
-from triton_san.host.cuda.residence import DEVICE, HOST, any_on_device, is_on_device, names_device, place
+from triton_san.host.cuda import generators, residence
+from triton_san.host.cuda.operations import towards
+from triton_san.host.cuda.residence import HOST, ON_HOST, Place, index_of, is_on_device, pin, place_of, put
 from triton_san.host.interception import Function, intercepted, interceptor, rule, storage_of
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
-_PINNED = "_triton_san_pinned"
 _HOLDS_TENSORS = (Tensor, tuple, list)
-_DEVICE_ANSWERS = {
-    Tensor.device.__get__: DEVICE,
-    Tensor.is_cuda.__get__: True,
-    Tensor.is_cpu.__get__: False,
-    Tensor.get_device: 0,
-    torch.get_device: 0,
+_DEVICE_ANSWERS: dict[Function, Function] = {
+    Tensor.device.__get__: partial(torch.device, "cuda"),
+    Tensor.is_cuda.__get__: lambda index: True,
+    Tensor.is_cpu.__get__: lambda index: False,
+    Tensor.get_device: int,
+    torch.get_device: int,
 }
-
-
-def _pin(tensor: Tensor) -> Tensor:
-    if (storage := storage_of(tensor)) is not None:
-        setattr(storage, _PINNED, True)
-    return tensor
 
 
 def follow_inputs(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -37,15 +32,16 @@ def follow_inputs(function: Function, args: Args, kwargs: Kwargs) -> Any:
         if kwargs.get("generator") is generators.default:
             kwargs = {**kwargs, "generator": generators.default.source}
         if kwargs.get("pin_memory"):
-            return _pin(follow_inputs(function, args, {**kwargs, "pin_memory": False}))
+            return pin(follow_inputs(function, args, {**kwargs, "pin_memory": False}))
         if (device := kwargs.get("device")) is not None:
-            if names_device(device):
-                return place(function(*args, **{**kwargs, "device": HOST}), on_host=False)
-            return place(function(*args, **kwargs), on_host=True)
+            goal = Place(index_of(device))
+            real = kwargs if goal.device is None else {**kwargs, "device": HOST}
+            return put(towards(goal, function, *args, **real), goal)
     result = function(*args, **kwargs)
     if not isinstance(result, _HOLDS_TENSORS) or (args and isinstance(args[0], Tensor) and is_on_device(args[0])):
         return result
-    return result if any_on_device(args, kwargs) else place(result, on_host=True)
+    where = residence.place_of_inputs(args, kwargs)
+    return residence.settle(result, where) if where.device is None else result
 
 
 def _with_default_device(kwargs: Kwargs) -> Kwargs:
@@ -61,18 +57,20 @@ def _construct(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return follow_inputs(function, args, _with_default_device(kwargs))
 
 
-def _copy_gradient(gradients: tuple[Tensor | None, ...], _: Any) -> tuple[Tensor | None, ...]:
+def _copy_gradient(home: Place, gradients: tuple[Tensor | None, ...], _: Any) -> tuple[Tensor | None, ...]:
     with torch._C.DisableTorchFunction():
-        return tuple(None if gradient is None else gradient.clone() for gradient in gradients)
+        return tuple(None if one is None else put(towards(home, one.to, HOST, copy=True), home) for one in gradients)
 
 
-def _move(tensor: Tensor, to_device: bool, **options: Any) -> Tensor:
-    if is_on_device(tensor) == to_device:
-        return place(tensor.to(HOST, **options), on_host=not to_device)
-    moved = tensor.to(HOST, **{**options, "copy": True})
+def _move(tensor: Tensor, device: int | None, **options: Any) -> Tensor:
+    """To a device, or else to the host."""
+    home, goal = place_of(tensor), Place(device)
+    if home.device == device:
+        return put(tensor.to(HOST, **options), home if device is None else goal)
+    moved = towards(goal, tensor.to, HOST, **{**options, "copy": True})
     if moved.grad_fn:
-        moved.grad_fn.register_hook(_copy_gradient)  # it crosses too
-    return place(moved, on_host=not to_device)
+        moved.grad_fn.register_hook(partial(_copy_gradient, home))  # it crosses too
+    return put(pin(moved) if device is None and options.get("non_blocking") else moved, goal)
 
 
 def _to(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -82,26 +80,27 @@ def _to(function: Function, args: Args, kwargs: Kwargs) -> Any:
     if target is None:
         target = options.pop("other", None)
     if isinstance(target, Tensor) and target.is_cpu:
-        to_device, options["dtype"] = is_on_device(target), target.dtype
-    elif names_device(target):
-        to_device = True
-    elif isinstance(target, (str, torch.device)) and torch.device(target).type == "cpu":
-        to_device = False
-    else:
+        device, options["dtype"] = place_of(target).device, target.dtype
+    elif (device := index_of(target)) is None and not _names_host(target):
         return follow_inputs(function, args, kwargs)
     names = ("non_blocking", "copy") if isinstance(target, Tensor) else ("dtype", "non_blocking", "copy")
-    return _move(tensor, to_device, **dict(zip(names, rest, strict=False)), **options)
+    return _move(tensor, device, **dict(zip(names, rest, strict=False)), **options)
+
+
+def _names_host(device: Any) -> bool:
+    return isinstance(device, (str, torch.device)) and torch.device(device).type == "cpu"
 
 
 def _cuda(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    device = args[1] if len(args) > 1 else kwargs.get("device")
-    if device is not None and not names_device(device):
-        raise RuntimeError(f"Invalid device, must be cuda device, not {device}")
-    return _move(args[0], True, memory_format=kwargs.get("memory_format", torch.preserve_format))
+    options = dict(zip(("device", "non_blocking"), args[1:], strict=False)) | kwargs
+    target = options.pop("device", None)
+    if (device := index_of("cuda" if target is None else target)) is None:
+        raise RuntimeError(f"Invalid device, must be cuda device, not {target}")
+    return _move(args[0], device, **options)
 
 
 def _cpu(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    return _move(args[0], False, **kwargs)
+    return _move(args[0], None, **kwargs)
 
 
 def _type_as(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -116,21 +115,22 @@ def _type(function: Function, args: Args, kwargs: Kwargs) -> Any:
         return follow_inputs(function, args, kwargs)
     name = wanted if isinstance(wanted, str) else f"{wanted.__module__}.{wanted.__name__}"
     converted = follow_inputs(function, (tensor, name.replace(".cuda.", ".")), {})
-    return _move(converted, ".cuda." in name)
+    device = place_of(tensor).device
+    return _move(converted, None if ".cuda." not in name else index_of("cuda") if device is None else device)
 
 
 def _as_tensor(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """These share memory with their input where they can, and so must copy when it is on the other side."""
     kwargs = _with_default_device({**kwargs, **dict(zip(("dtype", "device"), args[1:], strict=False))})
     device, args = kwargs.get("device"), args[:1]
-    to_device = names_device(device)
-    if device is None or not (to_device or torch.device(device).type == "cpu"):
+    if (index := index_of(device)) is None and not _names_host(device):
         return follow_inputs(function, args, kwargs)
-    return _move(follow_inputs(function, args, {**kwargs, "device": None}), to_device)
+    return _move(follow_inputs(function, args, {**kwargs, "device": None}), index)
 
 
 def _locate(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    return _DEVICE_ANSWERS[function] if is_on_device(args[0]) else function(*args, **kwargs)
+    device = place_of(args[0]).device
+    return function(*args, **kwargs) if device is None else _DEVICE_ANSWERS[function](device)
 
 
 def _name_device(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -138,18 +138,18 @@ def _name_device(function: Function, args: Args, kwargs: Kwargs) -> Any:
     if args and type(args[0]) is int:
         args = (f"cuda:{args[0]}", *args[1:])
     elif args and isinstance(args[0], Tensor) and is_on_device(args[0]):
-        args = (DEVICE, args[0].dtype, *args[1:])
+        args = (torch.device("cuda", place_of(args[0]).device), args[0].dtype, *args[1:])
     if type(kwargs.get("device")) is int:
         kwargs = {**kwargs, "device": f"cuda:{kwargs['device']}"}
     return function(*args, **kwargs)
 
 
 def _is_pinned(function: Function, args: Args, kwargs: Kwargs) -> bool:
-    return hasattr(storage_of(args[0]), _PINNED)
+    return residence.is_pinned(storage_of(args[0]))
 
 
 def _pin_memory(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    return args[0] if _is_pinned(function, args, kwargs) else _pin(place(args[0].clone(), on_host=True))
+    return args[0] if _is_pinned(function, args, kwargs) else pin(put(args[0].clone(), ON_HOST))
 
 
 def _share(function: Function, args: Args, kwargs: Kwargs) -> Any:
