@@ -56,3 +56,12 @@ def test_programs_that_use_atomics_share_the_cores_and_repeat(san):
     (alone, threads), (shared, more_threads) = (json.loads(run.out) for run in runs)
     assert alone == shared and len(set(alone[0])) > 1 and more_threads == threads + 2
     assert runs[0].report["findings"][0]["sites"] == runs[1].report["findings"][0]["sites"]
+
+
+def test_repeats_of_a_fault_are_all_counted(san):
+    run = san("asan", "python", "repeats.py")
+    assert "Traceback" not in run.err
+    assert [(one["kind"], one["count"]) for one in run.report["findings"]] == [
+        ("out-of-bounds", 12),
+        ("use-after-free", 2),
+    ]

@@ -5,7 +5,7 @@ import torch
 import triton
 import triton.language as tl
 
-from triton_san.launch.execution import time_limit
+from triton_san.launch.supervision import time_limit
 from triton_san.report.recorder import recorder
 
 

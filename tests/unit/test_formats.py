@@ -52,7 +52,7 @@ def test_sarif_places_both_sides(report):
 
 def test_journal_that_was_cut_short_keeps_the_rest_and_says_so(report, tmp_path):
     writer = journal.Journal(str(tmp_path))
-    writer.set_launches(1)
+    writer.set_count(journal.LAUNCHES, 1)
     for slot, finding in enumerate(report.findings, 1):
         writer.add(slot=slot, suppressed=False, finding=finding.to_json())
     (path,) = tmp_path.glob("*.jsonl")

@@ -47,6 +47,7 @@ class Source:
     stack: Stack
     origins: frozenset[int]
     bit: int
+    facts: dict[str, object]  # its operation's `source_facts`, for the report
 
 
 def _operands(op: Op) -> list[Value]:
@@ -220,12 +221,13 @@ def track_taints(kernel: Kernel, target: Target, rules: Sequence[TaintRule]) -> 
         return []
 
     # Unrolled copies of a line share a bit. Past 64 lines the rest go unwatched, so those that drop lanes come first.
-    sources: dict[tuple[TaintRule, Stack, frozenset[int]], Source] = {}
+    sources: dict[tuple[TaintRule, Stack, frozenset[int], str], Source] = {}
     bits: dict[Op, dict[TaintRule, int]] = {}
     for op, rule in sorted(live, key=lambda candidate: not candidate[1].drops):
-        key = rule, op.stack, op.attributes.get("origins", frozenset())
+        facts = op.attributes.get("source_facts", {})
+        key = rule, op.stack, op.attributes.get("origins", frozenset()), repr(facts)
         if key in sources or len(sources) < _BITS:
-            bits.setdefault(op, {})[rule] = sources.setdefault(key, Source(*key, len(sources))).bit
+            bits.setdefault(op, {})[rule] = sources.setdefault(key, Source(*key[:3], len(sources), facts)).bit
     wanted = graph.downstream(op.result for op in bits) & reaching
     varying = graph.downstream(
         op.result for op, own in bits.items() if any(under_views(rule.decided_by(op)).type.shape for rule in own)

@@ -43,6 +43,7 @@ _INDEX = (
 )
 CHECKS: list[Check] = [import_module(f"{__name__}.{name}").CHECK for name in _INDEX]
 _EXPLAINERS = {name: explainer for check in CHECKS for name, explainer in check.explainers.items()}
+STEADY_FAULTS = {name for name, explainer in _EXPLAINERS.items() if explainer.is_steady}
 
 
 def instrument(kernel: Kernel, target: Target) -> list[Source]:
@@ -81,6 +82,10 @@ def read_faults(launch: LaunchFacts, text: bytes, has_ended: bool) -> list[Fault
     for check in CHECKS if has_ended else ():
         check.on_end(launch, faults)
     return [fault for fault in faults if not yields(fault)]
+
+
+def needs_replay(label: str) -> bool:
+    return any([check.needs_replay(label) for check in CHECKS])
 
 
 def in_launch(launch: LaunchFacts, finding: Finding, count: int = 1) -> Finding:

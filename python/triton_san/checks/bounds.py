@@ -133,8 +133,8 @@ CHECK = Check(
         Kind("misaligned-access", ERROR, "An active lane's address is not a multiple of its element size.", ASAN, TSAN),
     ],
     explainers={
-        "out-of-bounds": Explainer(Reach, _out_of_bounds, confirm=_ask_asan),
-        "outside-view": Explainer(Reach, _outside_view, yields_to="out-of-bounds"),
-        "misaligned-access": Explainer(Reach, _misaligned),
+        "out-of-bounds": Explainer(Reach, _out_of_bounds, confirm=_ask_asan, is_steady=True),
+        "outside-view": Explainer(Reach, _outside_view, yields_to="out-of-bounds", is_steady=True),
+        "misaligned-access": Explainer(Reach, _misaligned, is_steady=True),
     },
 )

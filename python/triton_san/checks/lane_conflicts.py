@@ -34,5 +34,5 @@ def _explain(launch: LaunchFacts, fault: Fault[_Conflict]) -> Finding:
 
 CHECK = Check(
     kinds=[Kind("lane-conflict", ERROR, "Two lanes of one store write different values to one address.", TSAN)],
-    explainers={"lane-conflict": Explainer(_Conflict, _explain)},
+    explainers={"lane-conflict": Explainer(_Conflict, _explain, is_steady=True)},
 )

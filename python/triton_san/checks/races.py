@@ -133,8 +133,8 @@ CHECK = Check(
     ],
     instrument=_mark_grid_axes,
     explainers={
-        "data-race": Explainer(_Race, _explain, confirm=_ask_tsan),
-        "same-value-race": Explainer(_Race, _explain, confirm=_ask_tsan, yields_to="data-race"),
+        "data-race": Explainer(_Race, _explain, confirm=_ask_tsan, is_steady=True),
+        "same-value-race": Explainer(_Race, _explain, confirm=_ask_tsan, yields_to="data-race", is_steady=True),
     },
     on_end=_settle_live_reports,
 )

@@ -18,8 +18,10 @@ from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis import source
 from triton_san.diagnosis.facts import Fault, LaunchFacts, NoDetails, lane_name, noun_of
 from triton_san.ir.core import Kernel
+from triton_san.process import runtime
 from triton_san.report.finding import Finding, Site
 from triton_san.report.kinds import ASAN, WARNING, Kind
+from triton_san.report.recorder import recorder
 from triton_san.report.text import place
 from triton_san.target import Target
 
@@ -152,12 +154,22 @@ def _instrument(kernel: Kernel, target: Target) -> None:
         mark_scanned(kernel)
 
 
+def _has_suspects(label: str) -> bool:
+    """Whether programs stored a NaN or an infinity, and can be replayed; see runtime/checks/specials.h."""
+    if runtime.call("lost_suspects"):
+        recorder.note_unchecked(
+            f"{label} stored a NaN or an infinity, and read too much of what it writes to be traced"
+        )
+    return bool(runtime.call("suspects"))
+
+
 CHECK = Check(
     kinds=[
         Kind("nan-origin", WARNING, "An operation makes a NaN that reaches a store.", ASAN),
         Kind("float-overflow", WARNING, "Finite operands make an infinity that reaches a store.", ASAN),
     ],
     instrument=_instrument,
+    needs_replay=_has_suspects,
     explainers={
         "special-stored": Explainer(NoDetails, lambda launch, fault: None),  # it only calls for the replay
         "special": Explainer(_Stored, _explain, in_replay=True),

@@ -20,10 +20,12 @@ from triton_san.ir.types import FLOAT_FORMATS
 from triton_san.process import storages
 
 _READS_OLD_VALUES = ~int(Use.WRITES)
+_LOADS = int(Use.READS | Use.READS_ATOMICALLY)
 _ALL_BITS = (1 << 64) - 1
 _UNBOUNDED = TensorHeader(0, _ALL_BITS, 0, 0, 0, 1, 0)  # for a pointer that is no tensor
 
 _data_pointer = torch._C.TensorBase.data_ptr  # the program's own calls are watched, and ours are not
+_without_interception, _Tensor = torch._C.DisableTorchFunction, torch.Tensor
 
 Getter = Callable[[Sequence[Any]], Any]
 
@@ -114,16 +116,6 @@ def _address_of(pointer: Any) -> int:
     return pointer.data_ptr() if hasattr(pointer, "data_ptr") else _bits_of_integer(pointer or 0)
 
 
-def _tensor_words(tensor: torch.Tensor, storage: Any, unwritten: storages.Unwritten | None) -> tuple[int, ...]:
-    begin = storage.data_ptr()
-    pattern, window = (unwritten.pattern & _ALL_BITS, unwritten.window) if unwritten else (0, 0)
-    axes = (
-        (tensor.numel(), 1) if tensor.is_contiguous() else (*chain(*zip(tensor.shape, tensor.stride(), strict=True)),)
-    )
-    size, data = storage.nbytes() if begin else 0, _data_pointer(tensor)
-    return TensorHeader(begin, size, pattern, window, data, tensor.element_size(), len(axes) // 2) + axes
-
-
 def tensor_facts(name: str, argument: Any) -> TensorFacts:
     tensor = as_tensor(argument)
     if tensor is None:
@@ -149,33 +141,46 @@ class Packer:
         self.tensors = [
             parameter for parameter, element in zip(parameters, description.parameters, strict=True) if element == "ptr"
         ]
-        self._uses = description.uses if follows_unwritten else [0] * len(description.uses)
+        pointers = enumerate(int(use) * follows_unwritten for use in description.uses)
         self._steps = [
-            (parameter.get, _encoder_for(element))
+            (parameter.get, _encoder_for(element), *(next(pointers) if element == "ptr" else (0, 0)))
             for parameter, element in zip(parameters, description.parameters, strict=True)
         ]
 
-    def pack(self, arguments: Sequence[Any]) -> tuple[list[int], list[int]]:
-        """The words that follow the `LaunchHeader`, and the origins that hold unwritten values."""
+    def pack(self, arguments: Sequence[Any]) -> tuple[list[int], tuple[int, ...]]:
+        """The words that follow the `LaunchHeader`, and the origins that hold unwritten values.
+
+        This is much of a tiny launch's time, so it calls as little as it can.
+        """
         values: list[int] = []
         tensors: list[int] = []
-        unwritten = []
-        origin = 0
-        with torch._C.DisableTorchFunction():
-            for get, to_bits in self._steps:
+        unwritten: tuple[int, ...] = ()
+        with _without_interception():
+            for get, to_bits, origin, use in self._steps:
                 argument = get(arguments)
                 if to_bits:
                     values.append(to_bits(argument))
                     continue
-                if (tensor := as_tensor(argument)) is None:
+                tensor = argument if type(argument) is _Tensor else as_tensor(argument)
+                if tensor is None:
                     values.append(_address_of(argument))
                     tensors += _UNBOUNDED
+                    continue
+                storage, data = tensor.untyped_storage(), _data_pointer(tensor)
+                values.append(data if tensor is argument else argument.data_ptr())
+                pattern = window = 0
+                if use & _READS_OLD_VALUES and (state := storages.find_unwritten(storage)):
+                    pattern, window = state.pattern & _ALL_BITS, state.window
+                    unwritten += (origin,) * bool(use & _LOADS)
+                begin = storage.data_ptr()
+                tensors += begin, begin and storage.nbytes(), pattern, window, data, tensor.itemsize  # a TensorHeader
+                if tensor.is_contiguous():
+                    tensors += 1, tensor.numel(), 1
                 else:
-                    storage, use = tensor.untyped_storage(), self._uses[origin]
-                    state = storages.find_unwritten(storage) if use & _READS_OLD_VALUES else None
-                    values.append(_data_pointer(tensor) if tensor is argument else argument.data_ptr())
-                    tensors += _tensor_words(tensor, storage, state)
-                    if state and use & (Use.READS | Use.READS_ATOMICALLY):
-                        unwritten.append(origin)
-                origin += 1
+                    tensors += tensor.ndim, *chain(*zip(tensor.shape, tensor.stride(), strict=True))
         return values + tensors, unwritten
+
+    def storage_sizes(self, arguments: Sequence[Any]) -> list[int]:
+        with _without_interception():
+            tensors = [as_tensor(parameter.get(arguments)) for parameter in self.tensors]
+            return [0 if tensor is None else tensor.untyped_storage().nbytes() for tensor in tensors]

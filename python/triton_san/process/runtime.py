@@ -40,9 +40,14 @@ def library() -> ctypes.CDLL:
     return runtime
 
 
+@cache
+def _function(name: str, parameters: int) -> Any:
+    return _bind(library(), name, "i64", *["i64"] * parameters)
+
+
 def call(name: str, *arguments: int) -> int:
     """For a function that one check exports. Its parameters, and its result if it has one, are all words."""
-    return _bind(library(), name, "i64", *["i64"] * len(arguments))(*arguments)
+    return _function(name, len(arguments))(*arguments)
 
 
 @cache

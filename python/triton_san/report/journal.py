@@ -6,6 +6,7 @@ finding's count, eight bytes apiece, which are overwritten in place. The process
 
 import fcntl
 import json
+import mmap
 import os
 import struct
 import time
@@ -19,9 +20,10 @@ from triton_san.report import sections
 from triton_san.report.finding import Finding, Report, merge_findings
 
 HALT_FILE = "halt"  # its presence asks the command line to end the command
+LAUNCHES = 0  # the slot that counts them
 
 _COUNT = struct.Struct("<q")
-_LAUNCHES = 0
+_SLOTS_MAPPED = 64  # these are written without a system call
 _POLL_SECONDS = 0.05
 _OUTLIVED = "a process outlived the command, and what it finds from now on goes only to its own standard error"
 
@@ -30,7 +32,9 @@ class Journal:
     def __init__(self, directory: str) -> None:
         stem = os.path.join(directory, f"{time.time_ns()}-{os.getpid()}")
         self._lines = os.open(f"{stem}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        self._counts = os.open(f"{stem}.counts", os.O_WRONLY | os.O_CREAT, 0o600)
+        self._counts = os.open(f"{stem}.counts", os.O_RDWR | os.O_CREAT, 0o600)
+        os.write(self._counts, bytes(_SLOTS_MAPPED * _COUNT.size))
+        self._mapped = memoryview(mmap.mmap(self._counts, 0)).cast("q")
         with suppress(OSError):  # some file systems have no locks
             fcntl.lockf(self._counts, fcntl.LOCK_EX)
 
@@ -40,10 +44,10 @@ class Journal:
             data = data[os.write(self._lines, data) :]
 
     def set_count(self, slot: int, count: int) -> None:
-        os.pwrite(self._counts, _COUNT.pack(count), slot * _COUNT.size)
-
-    def set_launches(self, count: int) -> None:
-        self.set_count(_LAUNCHES, count)
+        if slot < _SLOTS_MAPPED:
+            self._mapped[slot] = count
+        else:
+            os.pwrite(self._counts, _COUNT.pack(count), slot * _COUNT.size)
 
 
 def _is_being_written(counts: Path) -> bool:
@@ -86,7 +90,7 @@ def gather(directory: Path, tool: str, patience: float = 0) -> Report:
     silenced, parts = {}, []
     for path in sorted(directory.glob("*.jsonl")):
         counts = _read_counts(path.with_suffix(".counts"))
-        launches += counts.get(_LAUNCHES, 0)
+        launches += counts.get(LAUNCHES, 0)
         slots: dict[int, tuple[Finding, bool]] = {}
         for fact in map(_read_fact, path.read_bytes().splitlines()):
             if "kernel" in fact:

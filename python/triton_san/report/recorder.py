@@ -5,19 +5,19 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from collections.abc import Callable, Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from triton_san import settings
 from triton_san.report import text
 from triton_san.report.acceptance import is_accepted
 from triton_san.report.finding import Finding
-from triton_san.report.journal import HALT_FILE, Journal
+from triton_san.report.journal import HALT_FILE, LAUNCHES, Journal
 from triton_san.report.kinds import ERROR
-from triton_san.report.mailbox import Mailbox
+from triton_san.report.mailbox import Mailbox, RunningTest
 from triton_san.report.ranks import own_ranks
 from triton_san.report.suppressions import is_suppressed
 
@@ -35,6 +35,16 @@ class _Entry:
     launch: int  # that the finding shows
 
 
+@dataclass
+class Tally:
+    """What some findings added to the journal's counts."""
+
+    test: RunningTest | None
+    is_repeatable: bool  # nothing else came of them
+    journal: Journal | None = None  # a forked process has another
+    counts: list[tuple[_Entry, int]] = field(default_factory=list)
+
+
 class Recorder:
     def __init__(self) -> None:
         self.observers: list[Observer] = []  # the last is asked first
@@ -47,6 +57,7 @@ class Recorder:
         self._lock = threading.RLock()
         self._opened: Journal | None = None
         self._launches = 0
+        self._tally: Tally | None = None
         self._kernels: set[str] = set()
         self._unchecked: set[str] = set()
         self._entries: dict[Hashable, _Entry] = {}
@@ -63,7 +74,7 @@ class Recorder:
             self._launches += 1
             if not (self._opened or settings.current().is_gathered):
                 return
-            self._journal.set_launches(self._launches)
+            (self._opened or self._journal).set_count(LAUNCHES, self._launches)
             if kernel not in self._kernels:
                 self._kernels.add(kernel)
                 self._journal.add(kernel=kernel)
@@ -104,6 +115,26 @@ class Recorder:
         suppressed |= is_excused
         return chosen.halt and not suppressed and (finding.severity == ERROR or chosen.strict)
 
+    @contextmanager
+    def tally(self) -> Iterator[Tally]:
+        is_repeatable = settings.current().is_gathered and not self.observers
+        self._tally = Tally(self.mailbox.running_test() if self.mailbox else None, is_repeatable)
+        try:
+            yield self._tally
+        finally:
+            self._tally = None
+
+    def count_again(self, tally: Tally) -> bool:
+        """Does all that submitting the same findings would, or else returns False."""
+        test = self.mailbox.running_test() if self.mailbox else None
+        if not tally.is_repeatable or tally.journal is not self._opened or self.observers or test != tally.test:
+            return False
+        with self._lock:
+            for entry, count in tally.counts:
+                entry.count += count
+                self._journal.set_count(entry.slot, entry.count)
+        return True
+
     def report(self, finding: Finding) -> None:
         """For a finding that is made outside a launch, where the run can halt at once."""
         if self.submit(finding):
@@ -120,6 +151,9 @@ class Recorder:
         is_new = key not in self._entries
         entry = self._entries.setdefault(key, _Entry(len(self._entries) + 1, finding, 0, self._launches))
         entry.count += finding.count
+        if self._tally:
+            self._tally.journal = self._journal
+            self._tally.counts.append((entry, finding.count))
         # A long launch reports as it goes, and may find the fault in a lower program later.
         is_better = entry.launch == self._launches and _rank(finding) < _rank(entry.finding)
         try:

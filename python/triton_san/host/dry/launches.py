@@ -21,7 +21,7 @@ from triton_san.host.dry.plans import Plan
 from triton_san.host.dry.search import Search, Sighting
 from triton_san.launch.arguments import as_tensor
 from triton_san.launch.events import Launch, Proceed
-from triton_san.launch.execution import Part
+from triton_san.launch.supervision import Part
 from triton_san.process import storages
 from triton_san.process.hollow import Contents, contents, holds_nothing, set_contents
 from triton_san.report.recorder import recorder

@@ -1,0 +1,56 @@
+"""Knows a launch whose faults are all those of an earlier one, so that they are counted and not explained again."""
+
+from collections.abc import Callable, Hashable
+from functools import cache
+
+from triton_san.abi import UNKNOWN_ORIGIN
+from triton_san.report.recorder import Tally, recorder
+
+_MOST_REMEMBERED = 64
+
+
+@cache
+def _reader() -> Callable[[bytes], Hashable]:
+    import msgspec
+
+    from triton_san import checks
+
+    class Outline(msgspec.Struct):
+        name: str
+        site: int
+        origin: int
+        cause: int
+        other_origin: int
+        count: int
+
+    decode, fields = msgspec.json.Decoder(list[Outline]).decode, msgspec.structs.astuple
+
+    def read(faults: bytes) -> Hashable:
+        outlines = decode(faults)
+        if all(one.name in checks.STEADY_FAULTS and one.origin != UNKNOWN_ORIGIN for one in outlines):
+            return tuple(map(fields, outlines))
+        return faults
+
+    return read
+
+
+class Repeats:
+    """Of one kernel."""
+
+    def __init__(self) -> None:
+        self._tallies: dict[Hashable, Tally] = {}
+
+    @staticmethod
+    def key(variant: object, faults: bytes, storage_sizes: list[int]) -> Hashable:
+        """A storage that was resized to nothing makes another kind of finding of the same fault."""
+        return variant, _reader()(faults), *map(bool, storage_sizes)
+
+    def count_again(self, key: Hashable) -> bool:
+        tally = self._tallies.get(key)
+        return tally is not None and recorder.count_again(tally)
+
+    def remember(self, key: Hashable, tally: Tally) -> None:
+        if key is not None:
+            if len(self._tallies) >= _MOST_REMEMBERED:
+                self._tallies.clear()
+            self._tallies[key] = tally
