@@ -126,6 +126,7 @@ if [[ $command == wheel ]]; then
     require_python
     # conda-forge's LLVM is built for an older glibc than any distribution's, and so its wheel serves more machines.
     [[ $llvm_option || ${TRITON_SAN_LLVM-} ]] || ! find_conda >/dev/null || llvm_option=--llvm-conda
+    [[ $llvm_option != --llvm-source ]] || { have cmake && have ninja; } || install_packages cmake ninja-build
     if [[ $llvm_option == --llvm-conda ]]; then llvm_for_wheel_from_conda; else set_up_llvm; fi
     exec scripts/build-wheel.sh "$llvm"
 fi

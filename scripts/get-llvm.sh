@@ -45,11 +45,18 @@ check_llvm_source() {
 }
 
 llvm_from_source() {
+    local part projects=clang
     have c++ || install_packages g++
+    [[ ${command-} != wheel ]] || projects+=";lld"
     llvm=$PWD/build/llvm-source/install
     say "Compiling LLVM, clang and compiler-rt from $1, which can take hours"
+    # The runtimes for 32 bits would need libraries that few machines have.
     cmake -S "$1/llvm" -B build/llvm-source/objects -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX="$llvm" \
-        -DLLVM_ENABLE_PROJECTS=clang -DLLVM_ENABLE_RUNTIMES=compiler-rt -DLLVM_TARGETS_TO_BUILD=X86 \
-        -DLLVM_LINK_LLVM_DYLIB=ON -DLLVM_INSTALL_UTILS=ON -DLLVM_INCLUDE_TESTS=OFF -DLLVM_INCLUDE_BENCHMARKS=OFF
+        -DLLVM_ENABLE_PROJECTS="$projects" -DLLVM_ENABLE_RUNTIMES=compiler-rt -DCOMPILER_RT_DEFAULT_TARGET_ONLY=ON \
+        -DLLVM_TARGETS_TO_BUILD=X86 -DLLVM_LINK_LLVM_DYLIB=ON -DLLVM_INSTALL_UTILS=ON \
+        -DLLVM_INCLUDE_TESTS=OFF -DLLVM_INCLUDE_BENCHMARKS=OFF
     cmake --build build/llvm-source/objects --target install
+    for part in llvm lld compiler-rt; do # LLVM doesn't install them, and a wheel must carry them
+        [[ ! -f $1/$part/LICENSE.TXT ]] || install -D -m644 "$1/$part/LICENSE.TXT" "$llvm/share/licenses/$part/LICENSE.TXT"
+    done
 }

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from triton_san.cli import explain
+from triton_san.installation import NATIVE, llvm
 from triton_san.report.kinds import KINDS
 
 OVERFLOW = "from ctypes import *; c = CDLL(None); c.malloc.restype = c_void_p; memset(c.malloc(8), 0, 9)"
@@ -49,6 +51,16 @@ def test_all_gives_the_first_failure_and_stops_if_cut_short(san):
     halted = san("all", "--halt", "python", "pretend.py", "assertion")
     assert halted.status == 1 and "did not run under tsan" in halted.report["unchecked"][0]
     assert san("all", "no-such-command").err.count("command not found") == 1
+
+
+def test_all_keeps_the_first_run_s_findings_if_the_second_cannot_start(san, folder):
+    shutil.copytree(NATIVE, folder / "native")
+    (folder / "native/llvm.txt").write_text(f"{llvm().version}\n{folder}\n")
+    (folder / "bin").symlink_to(llvm().prefix / "bin")
+    (runtimes := folder / f"lib/clang/{llvm().major}/lib/linux").mkdir(parents=True)
+    (runtimes / "libclang_rt.asan-x86_64.so").symlink_to(llvm().sanitizer_runtime("asan"))
+    run = san("all", "python", "pretend.py", "assertion", env={"TRITON_SAN_NATIVE": folder / "native"})
+    assert (run.status, run.kinds) == (2, ["assertion"]) and "the tsan runtime is missing" in run.err
 
 
 def test_all_leaves_tsan_out_of_a_dry_run_and_says_so(san):

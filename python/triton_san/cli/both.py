@@ -11,7 +11,8 @@ from dataclasses import replace
 
 from triton_san.cli import command
 from triton_san.cli.feed import Feed
-from triton_san.cli.options import TOOLS
+from triton_san.cli.options import TOOLS, USAGE_STATUS
+from triton_san.installation import InstallationError
 from triton_san.report.finding import Report, merge_reports
 
 _CHUNK_BYTES = 1 << 16
@@ -79,8 +80,11 @@ def run(options: argparse.Namespace, feed: Feed) -> command.Outcome:
             unchecked.append("races, since a dry run moves no data, and so runs under asan alone")
             continue
         feed.say(f"triton-san all: running the command under {tool}\n")
-        with given.from_the_start() as stdin:
-            outcomes.append(command.run(argparse.Namespace(**vars(options) | {"tool": tool}), feed, stdin))
+        try:
+            with given.from_the_start() as stdin:
+                outcomes.append(command.run(argparse.Namespace(**vars(options) | {"tool": tool}), feed, stdin))
+        except (InstallationError, OSError) as error:  # it must not cost the other run's findings
+            outcomes.append(command.Outcome(USAGE_STATUS, Report(tool, unchecked=[str(error)]), is_cut_short=True))
     report = _join([outcome.report for outcome in outcomes])
     if report.launches:
         idle = [outcome.report.tool for outcome in outcomes if not outcome.report.launches]

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -70,9 +71,9 @@ def _read(path: Path, is_required: bool) -> dict[str, Any] | None:
 def _candidates() -> Iterator[Path]:
     """The nearest first, and none from outside the repository."""
     for folder in (Path.cwd(), *Path.cwd().parents):
-        if (folder / "pyproject.toml").is_file():
+        if os.path.isfile(folder / "pyproject.toml"):
             yield folder / "pyproject.toml"
-        if (folder / ".git").exists():
+        if os.path.exists(folder / ".git"):
             return
 
 

@@ -7,6 +7,7 @@ of an old fault is a new one.
 from __future__ import annotations
 
 import json
+import os
 import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
@@ -87,7 +88,7 @@ def _portable(file: str) -> str:
     """The end of a path that every checkout of the project shares, and an installed copy too."""
     path, here = Path(file), Path.cwd()
     for root in path.parents if path.is_absolute() else ():
-        if root.name in _INSTALLED or any((root / mark).exists() for mark in _ROOT_MARKS):
+        if root.name in _INSTALLED or any(os.path.exists(root / mark) for mark in _ROOT_MARKS):
             root = here if path.is_relative_to(here) and here.is_relative_to(root) else root
             return str(path.relative_to(root)).removeprefix("src/")
     return path.name
