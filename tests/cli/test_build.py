@@ -1,4 +1,4 @@
-"""What build.sh refuses, which it does before it installs anything."""
+"""What build.sh refuses, which it does before it installs anything, and the LLVMs that it accepts."""
 
 import shutil
 import subprocess
@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from triton_san.installation import llvm
+from triton_san.installation import Llvm, llvm
 
 ROOT = Path(__file__).parent.parent.parent
 
@@ -60,3 +60,27 @@ def test_sources_that_are_incomplete_or_of_another_version(refusal, tmp_path):
     (sources / "cmake/Modules").mkdir(parents=True)
     (sources / "cmake/Modules/LLVMVersion.cmake").write_text("  set(LLVM_VERSION_MAJOR 23)\n")
     assert "holds LLVM 23" in refusal("--llvm-source", sources)
+
+
+def test_llvm_is_accepted_in_the_layout_that_a_build_from_source_gives(tmp_path):
+    """A stand-in for CMake installs the LLVM in use, with its runtimes in a folder for the target."""
+    used, prefix, sources = llvm(), tmp_path / "build/llvm-source/install", tmp_path / "llvm-project"
+    runtimes = tmp_path / f"built/lib/clang/{used.major}/lib/x86_64-unknown-linux-gnu"
+    for folder in (runtimes, sources / "llvm", tmp_path / "tools", prefix.parent):
+        folder.mkdir(parents=True)
+    (tmp_path / "built/bin").symlink_to(used.prefix / "bin")
+    for tool in ("asan", "tsan"):
+        (runtimes / f"libclang_rt.{tool}.so").symlink_to(used.sanitizer_runtime(tool))
+    (sources / "llvm/LICENSE.TXT").touch()
+    for name, text in (("cmake", '[ "$1" != --build ] || mv built build/llvm-source/install'), ("c++", "")):
+        (tmp_path / "tools" / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / "tools" / name).chmod(0o755)
+    script = (
+        'PATH=$PWD/tools:$PATH; . "$0/common.sh"; . "$0/get-llvm.sh"; llvm_from_source "$1"; "$0/find-llvm.sh" "$llvm"'
+    )
+    done = subprocess.run(
+        ["bash", "-euc", script, ROOT / "scripts", sources], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert done.stdout == f"{prefix}\n", done.stderr
+    assert Llvm(used.version, prefix).sanitizer_runtime("tsan").samefile(used.sanitizer_runtime("tsan"))
+    assert (prefix / "share/licenses/llvm/LICENSE.TXT").exists()
