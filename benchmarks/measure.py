@@ -5,14 +5,18 @@ import inspect
 import json
 import re
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 import triton
+import triton.language as tl
 import workloads
 from triton.backends.compiler import GPUTarget
 
 ENOUGH_SECONDS = 3  # so the slowest modes are timed once
+SCATTERED = 1 << 22
 MANY_PROGRAMS = "add, 16 lanes a program"
 
 Row = dict[str, float]
@@ -56,6 +60,29 @@ def scaling(name: str, repeat: int) -> Row:
     return {field: large[field] / small[field] for field in ("seconds", "peak")}
 
 
+@triton.jit
+def scatter_kernel(index_ptr, out_ptr, BLOCK: tl.constexpr):
+    lanes = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + tl.load(index_ptr + lanes), lanes)
+
+
+def scatter(name: str, repeat: int) -> Row:
+    """The bytes that a launch adds for each lane."""
+    index, out = torch.randperm(SCATTERED), torch.ones(SCATTERED, dtype=torch.int32)
+    scatter_kernel[(1,)](index, out, 1024)
+    return {
+        "bytes": launch_cost(lambda: scatter_kernel[(SCATTERED // 1024,)](index, out, 1024), 1)["added"] / SCATTERED
+    }
+
+
+def repeated_finding(name: str, repeat: int) -> Row:
+    """A tiny launch whose store has a lane too many, over the same launch with room for it."""
+    x = torch.rand(1001)
+    launches = [partial(workloads.add_kernel[(4,)], x, x, torch.zeros(room), 1001, 256) for room in (1001, 1000)]
+    clean, faulty = (best(launch, repeat) for launch in launches)
+    return {"ratio": faulty / clean}
+
+
 def compile_time(name: str, repeat: int) -> Row:
     """With an empty cache, and after another kernel has paid what a process pays once."""
     kernel = getattr(workloads, f"{name}_kernel")
@@ -86,6 +113,7 @@ class CompileOnlyDriver:
 
 
 MEASURES = {"speed": speed, "torch": torch_speed, "scaling": scaling, "compile": compile_time}
+MEASURES |= {"scatter": scatter, "repeat": repeated_finding}
 
 
 def main() -> None:

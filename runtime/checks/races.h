@@ -130,9 +130,11 @@ inline void find_races(Launch &launch, const std::vector<Worker *> &workers) {
   if (launch.programs < 2)
     return;
   Records records;
+  std::vector<Scatters *> scatters;
   std::vector<u64> pcs;
   for (Worker *worker : workers) {
     Footprint *footprint = &worker->footprint;
+    scatters.push_back(&footprint->scatters);
     // Each thread's records mostly rise already, and merging those is cheaper than sorting all.
     if (workers.size() <= kMostListsMerged) {
       sort_by_address(footprint->records);
@@ -147,6 +149,7 @@ inline void find_races(Launch &launch, const std::vector<Worker *> &workers) {
     for (std::size_t site = 0; site < footprint->pcs.size(); ++site)
       pcs[site] = std::max(pcs[site], footprint->pcs[site]);
   }
+  Scatters::unpack_overlapping(scatters, records, workers[0]->footprint.log);
   Detector detector(launch, std::move(pcs));
   sweep(records, Detector::is_harmless,
         [&](u64 begin, u64 end, Records &covering) { detector.inspect(begin, end, covering); });

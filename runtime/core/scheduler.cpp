@@ -118,6 +118,7 @@ private:
     std::vector<Worker *> workers;
     for (std::size_t i = 0; i < used_; ++i) {
       merge_counts(*workers_[i]);
+      workers_[i]->footprint.end_program(); // if it was abandoned
       if (launch.keeps_footprints)
         workers.push_back(workers_[i].get());
     }

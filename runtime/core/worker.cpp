@@ -38,6 +38,7 @@ void Worker::run_turns() {
       run_one();
       loop.store(kNoProgram, std::memory_order_relaxed);
       barrier();
+      footprint.end_program();
       tracer.clear();
     }
     if (launch->cooperative) {

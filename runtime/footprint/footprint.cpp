@@ -10,47 +10,12 @@
 
 #include "core/worker.h"
 
-#include <sys/mman.h>
-
 namespace triton_san {
 namespace {
 
-constexpr std::size_t kChunkBytes = 4 << 20;
-constexpr std::size_t kFirstChunkBytes = 64 << 10; // a launch may have thousands of waiting programs
+constexpr i64 kFewestLanesPacked = 4;
 constexpr std::size_t kFewestSlots = 64;
 constexpr std::size_t kEntriesKept = 1 << 16;
-
-// Fresh pages cost more than filling them does, so some are kept from launch to launch.
-class SpareChunks {
-public:
-  Pages take() {
-    std::lock_guard<SpinLock> guard(lock_);
-    if (chunks_.empty()) {
-      Pages chunk(kChunkBytes);
-      madvise(chunk.data(), chunk.size(), MADV_HUGEPAGE);
-      return chunk;
-    }
-    Pages chunk = std::move(chunks_.back());
-    chunks_.pop_back();
-    return chunk;
-  }
-  void give(Pages chunk) {
-    if (chunk.size() != kChunkBytes)
-      return;
-    // The kernel takes these back when it needs memory. Until then a like launch needn't wait for new ones.
-    if (chunks_.size() >= kKept)
-      madvise(chunk.data(), chunk.size(), MADV_FREE);
-    chunks_.push_back(std::move(chunk));
-  }
-  void drop_surplus() { chunks_.resize(std::min(chunks_.size(), kKept)); }
-
-private:
-  static constexpr std::size_t kKept = 10;
-  SpinLock lock_;
-  std::vector<Pages> chunks_;
-};
-
-SpareChunks &spare_chunks = *new SpareChunks;
 
 auto identity_of(const Record &record) {
   return std::tie(record.address, record.site, record.count, record.stride, record.lane, record.lane_step,
@@ -65,25 +30,6 @@ template <class Vector> void clear_and_trim(Vector &vector) {
 
 } // namespace
 
-void Log::drop_unused() { spare_chunks.drop_surplus(); }
-
-u8 *Log::allocate(std::size_t bytes) {
-  bytes = (bytes + 7) & -8;
-  if (chunks_.empty() || used_ + bytes > chunks_.back().size()) {
-    const bool small = chunks_.empty() && bytes <= kFirstChunkBytes;
-    chunks_.push_back(small ? Pages(kFirstChunkBytes) : bytes > kChunkBytes ? Pages(bytes) : spare_chunks.take());
-    used_ = 0;
-  }
-  used_ += bytes;
-  return chunks_.back().data() + used_ - bytes;
-}
-
-void Log::clear() {
-  for (; !chunks_.empty() && chunks_.back().size() != kFirstChunkBytes; chunks_.pop_back())
-    spare_chunks.give(std::move(chunks_.back()));
-  used_ = 0;
-}
-
 void Footprint::begin_program() {
   thread = {};
   sequence_ = 0;
@@ -93,8 +39,17 @@ void Footprint::begin_program() {
     slots_.resize(kFewestSlots);
 }
 
+void Footprint::end_program() {
+  if (lone_.empty())
+    return;
+  scatters.pack(lone_, log);
+  clear_and_trim(lone_);
+  lone_log_.clear();
+}
+
 void Footprint::clear() {
-  log_.clear();
+  log.clear();
+  scatters.clear();
   clear_and_trim(records);
   clear_and_trim(since_barrier);
   clear_and_trim(slots_);
@@ -170,12 +125,13 @@ void Footprint::add_segment(const Event &event, Segment segment, const u8 *value
 
   Record *&record = slot_for(fresh);
   if (!record) {
-    record = new (log_.allocate(sizeof(Record))) Record(fresh);
+    const bool is_lone = segment.count == 1 && worker.plan.active_lanes >= kFewestLanesPacked;
+    record = new ((is_lone ? lone_log_ : log).allocate(sizeof(Record))) Record(fresh);
     if (written && bytes > sizeof record->few_values)
-      record->values = log_.allocate(bytes);
+      record->values = log.allocate(bytes);
     if (written)
       std::memcpy(const_cast<u8 *>(record->data()), written, bytes);
-    records.push_back(record);
+    (is_lone ? lone_ : records).push_back(record);
   } else if (written && !record->varied) {
     record->varied = std::memcmp(record->data(), written, bytes) != 0;
   }

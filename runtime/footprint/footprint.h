@@ -4,30 +4,17 @@
 // and not the running time.
 #pragma once
 
-#include "footprint/record.h"
+#include "footprint/scatters.h"
 #include "memory/plan.h"
 
 namespace triton_san {
 
 struct Event;
 
-// Hands out memory that is all given back at once.
-class Log {
-public:
-  // Unmaps what earlier launches gave back and the last one did not need.
-  static void drop_unused();
-
-  u8 *allocate(std::size_t bytes);
-  void clear();
-
-private:
-  std::vector<Pages> chunks_;
-  std::size_t used_ = 0;
-};
-
 class Footprint {
 public:
   void begin_program();
+  void end_program();
   // Adds the lanes in worker.plan. `values` is the tile that a plain store wrote. False if none is tracked.
   bool add(const Event &event, const u8 *values);
   // Whether there were several accesses since the last barrier, and one of them wrote.
@@ -35,7 +22,9 @@ public:
   void begin_interval();
   void clear();
 
-  Records records;
+  Log log;
+  Records records; // but for those in `scatters`
+  Scatters scatters;
   Records since_barrier;
   bool last_access_rose = true; // each of its segments lay past the one before, so no two lanes met
   std::vector<u64> pcs;         // for each site
@@ -45,7 +34,10 @@ private:
   void add_segment(const Event &event, Segment segment, const u8 *values);
   Record *&slot_for(const Record &record);
 
-  Log log_;
+  // The running program's records of scattered lanes
+  Log lone_log_;
+  Records lone_;
+
   bool wrote_since_barrier_ = false;
   u32 sequence_ = 0, interval_ = 0, first_sequence_since_barrier_ = 0;
 

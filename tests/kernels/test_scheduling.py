@@ -211,3 +211,26 @@ def test_memory_stays_flat_over_many_launches(found):
     launch(100_000)
     assert resident_bytes() - before < 4 << 20
     assert found == []
+
+
+@triton.jit
+def scatter_and_fill(index_ptr, out_ptr, start, BLOCK: tl.constexpr):
+    lanes = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    targets = out_ptr + tl.load(index_ptr + lanes)
+    tl.store(targets, tl.load(targets) + lanes + 1)
+    if tl.program_id(0) == 0:
+        tl.store(out_ptr.to(tl.pointer_type(tl.int8)) + start + tl.arange(0, 2), 1)
+
+
+@pytest.mark.only("tsan")
+@pytest.mark.parametrize("rival", [None, "lane", "bytes"])
+def test_one_shared_element_in_a_large_scatter_is_found(rival, found):
+    index = torch.randperm(1 << 16, generator=torch.Generator().manual_seed(0))
+    shared = int(index[40_000])
+    if rival == "lane":
+        index[777] = shared
+    scatter_and_fill[(256,)](index, ints(1 + (1 << 16)), 4 * (shared if rival == "bytes" else 1 << 16) + 2, 256)
+    assert set(kinds(found)) == ({"data-race"} if rival else set())
+    for finding in found:
+        assert {site.program[0] for site in finding.sites} == {40_000 // 256, 3 if rival == "lane" else 0}
+        assert any(site.lanes == [[40_000 % 256] * 2] for site in finding.sites)
