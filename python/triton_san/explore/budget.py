@@ -10,7 +10,7 @@ from triton_san import settings
 
 class Budget:
     def __init__(self, function_id: str, seconds: float, sets: int) -> None:
-        self._seconds, self._sets = seconds, sets
+        self.seconds, self._sets = seconds, sets
         name = hashlib.sha256(function_id.encode(errors="replace")).hexdigest()[:32]
         self._ledger = Path(settings.current().run_directory, f"{name}.budget")
 
@@ -24,7 +24,7 @@ class Budget:
 
     def left(self) -> float:
         """What no parameter set has taken."""
-        return max(self._seconds - self._totals()[1], 0)
+        return max(self.seconds - self._totals()[1], 0)
 
     def take(self, most_rivals: int | None) -> float:
         """An even share of what is left, or more for a set that reached something new and so has fewer rivals."""

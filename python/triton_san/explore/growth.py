@@ -67,41 +67,43 @@ class Growth:
     def _expect(self, measure: Measure, factors: Factors) -> float:
         return self._predict(measure, factors) * self._corrections.get(measure, 1)
 
-    def _run(self, factors: Mapping[str, float]) -> Generator[Proposal, Outcome, Outcome]:
+    def _run(self, factors: Iterable[tuple[Iterable[str], float]]) -> Generator[Proposal, Outcome, Outcome]:
         sizes = self._ground.parameters.sizes
-        grown = {subject: max(round(sizes[subject] * by), 1) for subject, by in factors.items() if by != 1}
+        wanted: dict[str, float] = dict(sizes)
+        for subjects, factor in factors:
+            wanted |= {subject: wanted[subject] * factor for subject in subjects}
+        grown = {subject: max(round(size), 1) for subject, size in wanted.items() if size != sizes[subject]}
         outcome = yield Proposal(Variant(dry=True).having(grown), self._rank + self._ground.delay(grown))
         self._rank += 2 if outcome.is_late else 0.2
         self._met |= _met_by(outcome)
         return outcome
 
+    def _add_direction(self, subjects: tuple[str, ...], factor: int, probed: Reach, ceiling: float) -> None:
+        before, parameters = self._base.measures, self._ground.parameters
+        ratios = {measure: size / before[measure] for measure, size in probed.measures.items() if measure in before}
+        ceiling = min(ceiling, *(parameters.limits.highest(one) / parameters.sizes[one] for one in subjects))
+        self._directions.append(Direction(subjects, factor, ratios, probed.tiles != self._base.tiles, factor, ceiling))
+
     def _probe(self, subject: str) -> Enquiry:
         """A size that is refused alone may grow with its equals, or with one that it must divide."""
         ground, sizes = self._ground, self._ground.parameters.sizes
-        room = math.isqrt(self._memory // max(self._base.peak_bytes, 1))
+        room = max(math.isqrt(self._memory // max(self._base.peak_bytes, 1)), 2)
         highest = ground.parameters.limits.highest(subject) / sizes[subject]
-        far = int(min(_COMPILED_PROBE if ground.is_compiled_in(subject) else _PROBE, max(room, 2), highest))
-        if far < 2:
-            return
-        far = 1 << far.bit_length() - 1
-        multiples = sorted((one for one in sizes if one != subject and not sizes[one] % sizes[subject]), key=sizes.get)  # type: ignore[arg-type]
-        tries = [((subject,), far), *(((subject, other), min(far, _COMPILED_PROBE)) for other in multiples[:2])]
-        for subjects, factor in dict.fromkeys([*tries, ((subject,), min(far, 4)), ((subject,), 2)]):
+        most = min(_COMPILED_PROBE if ground.is_compiled_in(subject) else _PROBE, room, highest)
+        factors = [factor for factor in (_PROBE, _COMPILED_PROBE, 2) if factor <= most]
+        for factor in factors:
+            if (outcome := (yield from self._run([([subject], factor)]))).ran:
+                ceiling = math.inf if factor == factors[0] else 4 * factor
+                return self._add_direction((subject,), factor, outcome.reach, ceiling)
+        multiples = sorted((size, one) for one, size in sizes.items() if one != subject and not size % sizes[subject])
+        groups = [tuple(ground.equals(subject)), *(tuple(sorted([subject, one])) for _, one in multiples[:3])]
+        for subjects in (group for group in groups if len(group) > 1 and factors):
             if any(set(subjects) == set(known.subjects) for known in self._directions):
-                return
-            outcome = yield from self._run(dict.fromkeys(subjects, factor))
-            if outcome.ran:
-                after, before = outcome.reach, self._base
-                ratios = {
-                    one: size / before.measures[one] for one, size in after.measures.items() if one in before.measures
-                }
-                ceiling = min(ground.parameters.limits.highest(one) / sizes[one] for one in subjects)
-                if subjects == (subject,) and factor < far:
-                    ceiling = far // 2
-                self._directions.append(
-                    Direction(subjects, factor, ratios, after.tiles != before.tiles, factor, ceiling)
-                )
-                return
+                break
+            factor = min(factors[0], _COMPILED_PROBE)
+            if (outcome := (yield from self._run([(subjects, factor)]))).ran:
+                return self._add_direction(subjects, factor, outcome.reach, math.inf)
+        return None
 
     def _plan(
         self, goal: Measure, target: float, directions: Iterable[Direction], start: Factors, step: float
@@ -126,18 +128,17 @@ class Growth:
                 growing.remove(direction)
         return factors
 
-    def _learn(self, factors: Factors, outcome: Outcome) -> None:
-        """Corrects the predictions, and after a failure holds back the direction that is most to blame."""
-        for measure, size in outcome.reach.measures.items():
-            if measure in self._base.measures:
-                self._corrections[measure] = size / self._predict(measure, factors)
-        if outcome.ran:
-            for direction, factor in factors.items():
-                direction.accepted = max(direction.accepted, factor)
-        elif outcome.reach.peak_bytes <= self._memory:
-            untried = [one for one in factors if factors[one] > one.accepted] or list(factors)
-            boldest = max(untried, key=lambda one: (one.shapes_tiles, factors[one] / one.accepted))
-            boldest.ceiling = math.sqrt(min(boldest.accepted, factors[boldest] / 4) * factors[boldest])
+    def _blame(self, factors: Factors) -> Enquiry:
+        """After a failure, holds back each direction that fails by itself, or else the boldest."""
+        untried = [one for one in factors if factors[one] > one.accepted]
+        guilty = []
+        for direction in untried if len(factors) > 1 else ():
+            if (yield from self._run([(direction.subjects, factors[direction])])).ran:
+                direction.accepted = factors[direction]
+            else:
+                guilty.append(direction)
+        for one in guilty or [max(factors, key=lambda one: (one.shapes_tiles, factors[one]))]:
+            one.ceiling = math.sqrt(min(one.accepted, factors[one] / 4) * factors[one])
 
     def _try(self, goal: Measure, directions: list[Direction], start: Factors, far: bool = False) -> Enquiry:
         """Powers of two are the likeliest to be accepted, so finer steps are for where those don't fit."""
@@ -148,13 +149,14 @@ class Growth:
             factors = next((plan for plan in plans if self._expect(goal, plan) >= enough), None)
             if not factors:
                 return
-            by_subject: dict[str, float] = {}
-            for direction, factor in factors.items():
-                by_subject |= {one: by_subject.get(one, 1) * factor for one in direction.subjects}
-            outcome = yield from self._run(by_subject)
-            self._learn(factors, outcome)
-            if goal in _met_by(outcome) or (outcome.ran and goal not in outcome.reach.measures):
+            outcome = yield from self._run((one.subjects, factor) for one, factor in factors.items())
+            measured = outcome.reach.measures
+            for measure in measured.keys() & self._base.measures.keys():
+                self._corrections[measure] = measured[measure] / self._predict(measure, factors)
+            if goal in _met_by(outcome) or (outcome.ran and goal not in measured):
                 return  # in the second case, another kernel serves this size
+            if not outcome.ran and outcome.reach.peak_bytes <= self._memory:
+                yield from self._blame(factors)
 
     def _goals(self, what: str) -> list[Measure]:
         found = [measure for measure in self._base.measures if measure[0] == what]
@@ -179,7 +181,7 @@ class Growth:
 
     def enquire(self) -> Enquiry:
         """First with the sizes that need no compiling, then with all."""
-        outcome = yield from self._run({})
+        outcome = yield from self._run(())
         if not outcome.ran:
             return
         self._base = outcome.reach

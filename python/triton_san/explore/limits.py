@@ -11,7 +11,7 @@ import msgspec
 from triton_san.explore.variant import GRADIENTS, INPUTS, Value, group_of
 from triton_san.report.suppressions import matches
 
-DEFAULT_BUDGET = 60
+DEFAULT_BUDGET = 60.0
 
 
 class Range(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -30,6 +30,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     limits: dict[str, Range | Literal["fixed"]] = {}
     contiguous: bool | None = None
     explore: bool | None = None
+    budget: Annotated[float, msgspec.Meta(gt=0, le=1e6)] | None = None
 
     def _range(self, subject: str) -> Range | Literal["fixed"]:
         """What is said of `shape` holds for `shape[1]`."""
@@ -61,18 +62,18 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Table(Limits, frozen=True, forbid_unknown_fields=True):
-    budget: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = DEFAULT_BUDGET
     tests: dict[str, Limits] = {}  # by a pattern for the function's name or id
 
-    def for_test(self, function_id: str, marked: Iterable[Limits]) -> Limits:
-        """`marked` starts with the widest marker. Later statements override earlier ones."""
+    def for_test(self, function_id: str, marked: Iterable[Limits], budget: float | None = None) -> Limits:
+        """`marked` starts with the widest marker. `budget`, from the command line, overrides only the table's."""
         names = [function_id, function_id.partition("::")[0], function_id.rpartition("::")[2]]
-        result = Limits()
-        for one in (self, *(one for pattern, one in self.tests.items() if matches(pattern, names)), *marked):
+        result = Limits(self.limits, self.contiguous, self.explore, budget or self.budget or DEFAULT_BUDGET)
+        for one in (*(one for pattern, one in self.tests.items() if matches(pattern, names)), *marked):
             result = Limits(
                 result.limits | one.limits,
                 result.contiguous if one.contiguous is None else one.contiguous,
                 result.explore if one.explore is None else one.explore,
+                one.budget or result.budget,
             )
         return result
 

@@ -11,6 +11,7 @@ class Verdict(Enum):
     RAN = "ran"
     REFUSED = "refused"  # by the code under test, or by the test
     STOPPED = "stopped"  # it hung, crashed or was too large
+    CUT = "cut"  # the budget ended first
 
 
 @dataclass

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from triton_san import settings
+from triton_san.cards import card_for
 from triton_san.explore import limits, replay, rewriting, variant
 from triton_san.explore.budget import Budget
 from triton_san.explore.enquiry import Ground
@@ -70,7 +71,6 @@ class Explorer:
     def __init__(self) -> None:
         self._chosen = settings.current()
         self._table = limits.read_table(self._chosen.explore_table)
-        self._seconds = self._chosen.explore_budget or self._table.budget
         self._finished: dict[pytest.Item, _FirstRun] = {}
         self._seen: dict[str, _Seen] = defaultdict(_Seen)
         self._collected: list[pytest.Item] = []
@@ -85,9 +85,9 @@ class Explorer:
             siblings[_function_id(item)].append(item)
         return siblings
 
-    def _budget(self, item: pytest.Item) -> Budget:
+    def _budget(self, item: pytest.Item, seconds: float | None = None) -> Budget:
         sets = len(set(self._siblings[_function_id(item)]).intersection(item.session.items))
-        return Budget(_function_id(item), self._seconds, sets)
+        return Budget(_function_id(item), seconds or 0, sets)
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
@@ -102,7 +102,7 @@ class Explorer:
             names = {subject.partition("[")[0] for subject in marker.kwargs.get("limits", ())}
             if unknown := names - {*_parameters_of(item), variant.RANDOM}:
                 raise ValueError(f"the test has no parameter {min(unknown)!r}")
-        return self._table.for_test(_function_id(item), reversed(marked))
+        return self._table.for_test(_function_id(item), reversed(marked), self._chosen.explore_budget)
 
     @pytest.hookimpl(hookwrapper=True, trylast=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
@@ -178,23 +178,25 @@ class Explorer:
         from triton_san.explore.rerun import Rerun
 
         item, reach, chosen = subject.item, subject.reach, self._chosen
-        budget, seen = self._budget(item), self._seen[_function_id(item)]
+        budget, seen = self._budget(item, subject.parameters.limits.budget), self._seen[_function_id(item)]
         rivals = 2 if reach.lines - seen.lines else 4 if reach.specialisations - seen.specialisations else None
         share = budget.take(rivals)
         seen.lines |= reach.lines
         seen.specialisations |= reach.specialisations
 
         def run(tried: Variant) -> Outcome:
-            patience = max(self._seconds / _VARIANTS_IN_A_BUDGET, 2 * first.seconds)
+            patience = max(budget.seconds / _VARIANTS_IN_A_BUDGET, 2 * first.seconds)
             state = f"input {len(search.outcomes) + 1}, {len(search.witnesses)} found, trying {tried}"
-            return run_apart(
+            left = share - search.spent + budget.left()
+            outcome = run_apart(
                 lambda save: Rerun(subject, tried, save).run(),
                 chosen.autotune if tried.all_configs else "first",
-                _REPLAY_SECONDS if chosen.input else min(patience, share - search.spent + budget.left()),
+                _REPLAY_SECONDS if chosen.input else min(patience, left),
                 lambda: progress.show(state),
             )
+            return replace(outcome, verdict=Verdict.CUT) if outcome.is_late and left < patience else outcome
 
-        memory = 0
+        memory = card_for(chosen.arch).memory if chosen.tool == "asan" else 0
         search = Search(Ground(subject.parameters, reach), run, lambda one: one.identity not in first.findings, memory)
         if not chosen.input:
             search.explore(share if share > _SHORTEST_SHARE else 0, seen.findings)
@@ -217,7 +219,8 @@ class Explorer:
         item, parameters = subject.item, subject.parameters
         by_verdict: dict[Verdict, list[dict[str, str]]] = {verdict: [] for verdict in Verdict}
         for tried, outcome in search.outcomes.items():
-            by_verdict[outcome.verdict].append({"input": str(tried), "reason": outcome.reason})
+            if not outcome.ran or outcome.members or not any(map(group_of, tried.values)):  # or it changed nothing
+                by_verdict[outcome.verdict].append({"input": str(tried), "reason": outcome.reason})
         fact = {
             "test": item.nodeid,
             "function": _function_id(item),
@@ -225,7 +228,7 @@ class Explorer:
             "tried": [entry["input"] for entry in by_verdict[Verdict.RAN]],
             "refused": by_verdict[Verdict.REFUSED],
             "stopped": by_verdict[Verdict.STOPPED],
-            "not_reached": list(map(str, search.not_reached())),
+            "not_reached": [*(entry["input"] for entry in by_verdict[Verdict.CUT]), *map(str, search.not_reached())],
             "not_varied": [one for one in parameters.originals if one not in parameters.sizes | parameters.floats],
             "unchecked": list(dict.fromkeys(line for one in search.outcomes.values() for line in one.unchecked)),
         }

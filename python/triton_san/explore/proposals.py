@@ -16,13 +16,20 @@ _LARGEST_STEP_UP = 64  # times the tested size
 _ALIGNMENT = 16
 
 
-def reduced(ground: Ground) -> Variant:
-    """A large test is made smaller first, since most faults show as well there and its runs would use up the budget."""
-    sizes, excess = dict(ground.parameters.sizes), ground.reach.peak_bytes / _QUICK_BYTES
-    while excess > 1 and (large := [subject for subject, size in sizes.items() if size >= 2 * _SMALLEST_REDUCED]):
+def _reduce(ground: Ground, subjects: list[str]) -> Variant | None:
+    sizes = {subject: ground.parameters.sizes[subject] for subject in subjects}
+    excess = ground.reach.peak_bytes / _QUICK_BYTES
+    while excess > 2 and (large := [subject for subject, size in sizes.items() if size >= 2 * _SMALLEST_REDUCED]):
         sizes[max(large, key=lambda subject: (not ground.is_compiled_in(subject), sizes[subject]))] //= 2
         excess /= 2
-    return ground.parameters.fit(Variant().having(sizes)) or Variant()
+    return ground.parameters.fit(Variant().having(sizes))
+
+
+def reductions(ground: Ground) -> list[Variant]:
+    """Smaller forms of a large test. Most faults show as well there, and its own size would use up the budget."""
+    subjects = list(ground.parameters.sizes)
+    found = (_reduce(ground, chosen) for chosen in (subjects, *([subject] for subject in subjects)))
+    return [variant for variant in dict.fromkeys(found) if variant and variant.changes]
 
 
 def _odd_sizes(size: int, largest_tested: int, blocks: set[int]) -> list[int]:

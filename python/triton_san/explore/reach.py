@@ -5,9 +5,10 @@ from __future__ import annotations
 import inspect
 import math
 import sys
+import traceback
 import weakref
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CodeType, FrameType
@@ -58,6 +59,11 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
             yield from _nested(constant)
+
+
+def is_under_test(code: Collection[CodeType]) -> bool:
+    """Whether the caller was reached through any of this code."""
+    return any(frame.f_code in code for frame, _ in traceback.walk_stack(sys._getframe(1)))
 
 
 def _is_machinery(frame: FrameType) -> bool:

@@ -149,6 +149,10 @@ class Rerun:
         for seed in (random.seed, numpy.random.seed, torch.manual_seed):
             seed(0)
         with ExitStack() as stack:
+            if self._variant.dry:
+                from triton_san.host.dry import dry_run
+
+                stack.enter_context(dry_run(floats_from=_HOLLOW_FROM_BYTES))
             stack.enter_context(self._supervisor)
             item.session._setupstate.setup(item)
             events.interpose(self._launch, -sys.maxsize)

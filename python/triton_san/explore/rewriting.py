@@ -24,7 +24,8 @@ _FRAME_READERS = ("super", "locals", "globals", "vars", "eval", "exec")
 @dataclass(frozen=True)
 class Statement:
     role: Role
-    may_check: bool  # it comes with or after its function's first launch, so an assert there judges a result
+    follows_launch: bool  # it comes with or after its function's first launch, so an assert there judges a result
+    is_check: bool
 
 
 @dataclass(frozen=True)
@@ -74,6 +75,18 @@ def _wrap_calls(statement: ast.stmt, role: Role, file: str, into: Rewritten) -> 
         call.func = ast.copy_location(_ask("call", len(into.calls) - 1, call.func), call.func)
 
 
+def _defer_operands(statement: ast.stmt, into: Rewritten) -> None:
+    """`assert_close(reference(x), op(x))` must reach its launch though the reference is left unfinished."""
+    nodes = list(source.own_nodes(statement))
+    if any(isinstance(node, (ast.NamedExpr, ast.Await, ast.Yield, ast.YieldFrom, ast.Starred)) for node in nodes):
+        return
+    into.statements.append(Statement(Role.ASIDE, follows_launch=True, is_check=True))
+    for call in (node for node in nodes if isinstance(node, ast.Call) and source.is_comparison(node)):
+        for position, operand in enumerate(call.args):
+            later = ast.Lambda(ast.arguments([], [], None, [], [], None, []), operand)
+            call.args[position] = ast.copy_location(_ask("operand", len(into.statements) - 1, later), operand)
+
+
 def _rewrite(function: source.Function, lines: set[int], is_helper: bool, file: str, into: Rewritten) -> None:
     roles = source.find_roles(function, lines, is_helper)
 
@@ -84,9 +97,13 @@ def _rewrite(function: source.Function, lines: set[int], is_helper: bool, file: 
                 continue
             if role != Role.ASIDE:
                 _wrap_calls(statement, role, file, into)
+                if source.is_check(statement):
+                    _defer_operands(statement, into)
                 for inner in source.blocks_of(statement):
                     guard(inner)
-            into.statements.append(Statement(role, (statement.end_lineno or 0) >= min(lines)))
+            into.statements.append(
+                Statement(role, (statement.end_lineno or 0) >= min(lines), source.is_check(statement))
+            )
             item = ast.withitem(_ask("statement", len(into.statements) - 1))
             block[position] = ast.copy_location(ast.With([item], [statement]), statement)
 

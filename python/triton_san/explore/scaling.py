@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from triton_san.explore.reach import is_under_test
 from triton_san.explore.variant import RANDOM, Variant
 
 _BOUNDED = {torch.rand, torch.rand_like, Tensor.uniform_, torch.nn.init.uniform_}
@@ -37,14 +38,9 @@ class Scaling:
         self.has_left_bounds = False  # numbers from 0 to 1 may be meant as probabilities, or as fractions of a size
         self.overflows_anyway = False
 
-    def _is_under_test(self, frame: FrameType | None) -> bool:
-        while frame and frame.f_code not in self._under_test:
-            frame = frame.f_back
-        return frame is not None
-
     def _scale(self, function: Any, drawn: Tensor) -> None:
         frame = _caller()
-        if not drawn.is_floating_point() or self._is_under_test(frame):
+        if not drawn.is_floating_point() or is_under_test(self._under_test):
             return
         outer = frame.f_back or frame  # one helper may draw every input
         number = self._numbers.setdefault((frame.f_code, frame.f_lasti, outer.f_lasti), len(self._numbers) + 1)
@@ -67,6 +63,6 @@ class Scaling:
         if function in _DRAWS:
             self._scale(function, result)
         is_comparison = function in _COMPARISONS and list(map(type, args[:2])) == [Tensor, Tensor]
-        if is_comparison and not self._variant.dry and not self._is_under_test(sys._getframe(1)):
+        if is_comparison and not self._variant.dry and not is_under_test(self._under_test):
             with torch._C.DisableTorchFunction():
                 self._compare(args[0], args[1])

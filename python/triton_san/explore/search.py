@@ -16,7 +16,8 @@ from triton_san.explore.variant import Variant, group_of
 from triton_san.report.finding import Finding
 
 _SEARCH_PART = 0.75  # of the share, once there is a finding to shrink
-_CONFIGS_DELAY = 4
+_CONFIGS_DELAY = 5
+_FULL_SIZE_RANK = 8
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,11 @@ class Search:
             return
         is_new = not outcome.reach.lines <= self._lines
         if outcome.reach.is_tuned and not variant.dry and variant.values.keys() <= self._ground.parameters.sizes.keys():
-            delay = 0 if is_new else _CONFIGS_DELAY
+            delay = _CONFIGS_DELAY / 2 if is_new else _CONFIGS_DELAY
             self._searching.add(proposals.once(replace(variant, all_configs=True), rank + delay))
         if is_new and not variant.dry:
             self._lines |= outcome.reach.lines
-            ground = replace(self._ground, reach=outcome.reach)
-            for enquiry in (*proposals.layouts_and_values(ground, variant, rank), proposals.all_odd(ground, variant)):
+            for enquiry in proposals.layouts_and_values(self._ground, variant, rank + 1):
                 self._searching.add(enquiry)
 
     def _step(self, queue: _Queue) -> None:
@@ -109,10 +109,14 @@ class Search:
         queue.add(enquiry, outcome)
 
     def _start(self, share: float) -> None:
-        ground, base = self._ground, proposals.reduced(self._ground)
-        if base.changes and share > 0 and not self.attempt(base).ran:
-            base = Variant()
+        ground, base = self._ground, Variant()
+        for smaller in proposals.reductions(ground):
+            outcome = self.attempt(smaller) if self.spent < share else Outcome()
+            if outcome.ran and outcome.reach.tiles.keys() >= ground.reach.tiles.keys():
+                base = smaller
+                break
         enquiries = [
+            *(proposals.layouts_and_values(ground, Variant(), _FULL_SIZE_RANK) if base.changes else ()),
             *proposals.layouts_and_values(ground, base, 0),
             *([Growth(ground, self._memory).enquire()] if self._memory and ground.parameters.sizes else []),
             proposals.all_odd(ground, base),

@@ -62,7 +62,17 @@ class Shrinker:
             else:
                 near = middle
 
+    def _concentrate(self) -> Enquiry:
+        """Where several sizes grew, one alone may do, if it grows by as much as all of them."""
+        grown, sizes = self._smallest(), self._ground.parameters.sizes
+        if grown.dry and len(grown.changes) > 1 and grown.values.keys() <= sizes.keys():
+            total = math.prod(int(size) / sizes[subject] for subject, size in grown.changes)
+            for subject in sorted(grown.values, key=lambda one: (self._ground.is_compiled_in(one), -sizes[one]))[:2]:
+                if (yield from self._shows(Variant(dry=True).having({subject: math.ceil(sizes[subject] * total)}))):
+                    return
+
     def enquire(self, members: Mapping[str, str]) -> Enquiry:
+        yield from self._concentrate()
         for subject in self._smallest().values:
             if len(self._smallest().changes) > 1:
                 yield from self._shows(self._smallest().without(subject))

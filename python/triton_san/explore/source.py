@@ -58,7 +58,9 @@ def _changes(statement: ast.stmt) -> set[str | None]:
         return {statement.name}
     if isinstance(statement, (ast.Import, ast.ImportFrom)):
         return {(alias.asname or alias.name).partition(".")[0] for alias in statement.names}
-    changed = {_root(node) for node in own_nodes(statement) if isinstance(getattr(node, "ctx", None), ast.Store)}
+    nodes = list(own_nodes(statement))
+    private = {part for node in nodes if isinstance(node, ast.comprehension) for part in ast.walk(node.target)}
+    changed = {_root(one) for one in nodes if isinstance(getattr(one, "ctx", None), ast.Store) and one not in private}
     if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
         call = statement.value
         if isinstance(call.func, ast.Attribute) and not is_comparison(call) and call.func.attr != "backward":
@@ -66,8 +68,18 @@ def _changes(statement: ast.stmt) -> set[str | None]:
     return changed
 
 
+def is_check(statement: ast.stmt) -> bool:
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    return isinstance(statement, ast.Assert) or (isinstance(call, ast.Call) and is_comparison(call))
+
+
 def _reads(statement: ast.stmt) -> set[str]:
-    return {node.id for node in own_nodes(statement) if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    """For a check, only what it passes on: in `assert_close(op(x), expected)`, no launch waits for `expected`."""
+    nodes = list(own_nodes(statement))
+    if is_check(statement):
+        calls = [one for one in nodes if isinstance(one, ast.Call) and not is_comparison(one)]
+        nodes = [node for call in calls if call.args or call.keywords for node in ast.walk(call)]
+    return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
 
 
 def find_roles(function: Function, lines: Collection[int], is_helper: bool) -> dict[ast.stmt, Role]:

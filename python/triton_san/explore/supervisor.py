@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from triton_san.explore.layouts import Layouts
-from triton_san.explore.reach import Reach
+from triton_san.explore.reach import Reach, is_under_test
 from triton_san.explore.rewriting import Rewritten, Statement
 from triton_san.explore.scaling import Scaling
 from triton_san.explore.source import Role
@@ -22,6 +22,7 @@ from triton_san.explore.variant import GRADIENTS, INPUTS, Variant, group_of
 
 # Calls into torch that one statement may make in a dry run. They are counted, not timed, so that runs repeat.
 _MOST_CALLS = {Role.ASIDE: 300, Role.PREPARES: 10_000}
+_IN_PLACE = re.compile(r"__(setitem|iand|ior|ixor)__|\w*[^_]_")
 _DISAGREES = re.compile(r"shape|size|dimension", re.IGNORECASE)
 _LACKS_ROOM = re.compile(r"memory|overflow|allocate", re.IGNORECASE)
 
@@ -73,33 +74,46 @@ class Supervisor(TorchFunctionMode):
             return callee
         return partial(self._layouts.call, self._rewritten.calls[index], callee)
 
+    def operand(self, index: int, evaluate: Callable[[], Any]) -> Any:
+        with self.statement(index):
+            return evaluate()
+        return None
+
+    def _is_from_code_under_test(self, error: BaseException) -> bool:
+        return any(frame.f_code in self._under_test for frame, _ in traceback.walk_tb(error.__traceback__))
+
     def is_own_assert(self, error: BaseException) -> bool:
         """Whether the test disliked a result, as against the code under test disliking its input."""
-        if not isinstance(error, (AssertionError, pytest.fail.Exception)) or not self._reach.launches:
+        is_assert = isinstance(error, (AssertionError, pytest.fail.Exception))
+        return is_assert and self._reach.launches > 0 and not self._is_from_code_under_test(error)
+
+    def _is_harmless(self, statement: Statement, error: BaseException) -> bool:
+        if statement.follows_launch and statement.role != Role.PREPARES and self.is_own_assert(error):
+            return True
+        if not isinstance(error, Exception) or self._is_from_code_under_test(error):
             return False
-        return not any(frame.f_code in self._under_test for frame, _ in traceback.walk_tb(error.__traceback__))
+        is_precondition = isinstance(error, (AssertionError, ValueError)) and not statement.follows_launch
+        if is_precondition or not (statement.role == Role.ASIDE or statement.is_check):
+            return False
+        # Hollow tensors upset reference code in many ways. Only its complaints about sizes are about the input.
+        disagrees = _DISAGREES.search(str(error)) and not _LACKS_ROOM.search(str(error))
+        return not disagrees if self._variant.dry else self._has_gaps and isinstance(error, NameError)
 
     def passes_over(self, statement: Statement, error: BaseException) -> bool:
-        is_check = statement.may_check and statement.role != Role.PREPARES and self.is_own_assert(error)
-        is_passed = is_check or isinstance(error, _Abandon)
-        if not is_passed and statement.role == Role.ASIDE and isinstance(error, Exception):
-            # Hollow tensors upset reference code in many ways. Only its complaints about sizes are about the input.
-            refuses = isinstance(error, (AssertionError, ValueError)) and not statement.may_check
-            disagrees = _DISAGREES.search(str(error)) and not _LACKS_ROOM.search(str(error))
-            is_unbound = isinstance(error, NameError)
-            is_passed = not refuses and (self._has_gaps if is_unbound or disagrees else self._variant.dry)
-        self._has_gaps |= is_passed
+        is_passed = isinstance(error, _Abandon) or self._is_harmless(statement, error)
+        self._has_gaps |= is_passed and not statement.is_check
         return is_passed
 
     def _count(self, guard: _Guard, function: Any, args: tuple[Any, ...]) -> None:
         role, name = guard.statement.role, getattr(function, "__name__", "")
-        if name == "__setitem__" or name.startswith("__i") or (name.endswith("_") and not name.endswith("__")):
+        if _IN_PLACE.fullmatch(name):
             guard.wrote_integers |= bool(args) and isinstance(args[0], torch.Tensor) and not args[0].is_floating_point()
         guard.calls += 1
-        # Half a table of indices would make the input a wrong one.
-        if role == Role.ASIDE and not guard.wrote_integers and guard.calls > _MOST_CALLS[role]:
+        if role == Role.LAUNCHES or guard.calls <= _MOST_CALLS[role] or is_under_test(self._under_test):
+            return
+        if role == Role.ASIDE and not guard.wrote_integers:  # half a table of indices would be a wrong input
             raise _Abandon
-        if role != Role.LAUNCHES and guard.calls > _MOST_CALLS[Role.PREPARES]:
+        if guard.calls > _MOST_CALLS[Role.PREPARES]:
             raise Stop("the test loops too long in Python before its launch")
 
     def __torch_function__(

@@ -16,7 +16,7 @@ from triton_san.report.finding import Finding
 from triton_san.report.kinds import ERROR, KINDS, parse_kind
 from triton_san.report.recorder import recorder
 
-_FOR_EXPLORING = ("limits", "contiguous", "explore")  # explore/plugin.py reads these
+_FOR_EXPLORING = ("limits", "contiguous", "explore", "budget")  # explore/plugin.py reads these
 
 
 def _read_markers(item: pytest.Item) -> tuple[set[str], set[str]]:

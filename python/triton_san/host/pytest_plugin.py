@@ -9,7 +9,7 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
         "triton_san(expect=KINDS, ignore=KINDS): under triton-san, the test must have a finding of each expected "
-        "kind, and may have findings of the ignored ones. limits=, contiguous= and explore= say what --explore may try",
+        "kind, and may have findings of the ignored ones. limits=, contiguous=, explore= and budget= steer --explore",
     )
     chosen = settings.current()
     if chosen.tool:

@@ -1,0 +1,89 @@
+"""--explore and --input, from the command line to the report. tests/unit/test_explore_search.py has the search."""
+
+import re
+import shlex
+
+import pytest
+
+PYTEST = ("python", "-m", "pytest", "-rA", "-Werror", "-p", "no:cacheprovider", "explorable.py")
+PATIENT = ("--explore", "--explore-budget", "3000")  # so that every search ends by itself, on any machine
+PROJECT = """
+[tool.triton-san.explore.tests."test_limited_*"]
+contiguous = true
+limits = { n = { multiple = 64, max = 128 }, "@random" = "fixed" }
+"""
+
+
+def by_function(entries, key):
+    return {re.search(r"::test_(\w+)", key(entry))[1]: entry for entry in entries}
+
+
+def test_exploring_finds_what_the_tests_hide_and_nothing_else(san, folder):
+    (folder / "pyproject.toml").write_text(PROJECT)
+    run = san("asan", *PATIENT, *PYTEST, "-k", "not racy")
+    assert run.status == 1 and not run.report["unchecked"], run.out + run.err
+    found = {
+        (test.partition("::test_")[2].partition("[")[0], finding["kind"]): finding["invented"]
+        for finding in run.report["findings"]
+        for test in finding["tests"]
+    }
+    assert {key: invented["input"] for key, invented in found.items()} == {
+        ("faulty_size_from_a_fixture", "out-of-bounds"): "shape[1]=65",
+        ("faulty_input", "outside-view"): "@input2=sliced",
+        ("faulty_gradient_past_an_assert", "outside-view"): "@input2=sliced",  # one line, reported once
+        ("faulty_scale", "nan-origin"): "scale=128.0",
+        ("faulty_config", "out-of-bounds"): "n=80",
+        ("faulty_wrap_behind_a_slow_reference", "integer-overflow"): f"rows={2**21 + 8},@dry",
+    }, run.err
+    failed = set(re.findall(r"^FAILED explorable.py::test_(\w+)", run.out, re.M))
+    assert failed == {test for test, kind in found if kind in ("out-of-bounds", "integer-overflow")}
+    assert "with an invented input: `second` at explorable.py:" in run.err
+
+    explored = by_function(run.report["explored"], lambda entry: entry["function"])
+    assert explored["faulty_size_from_a_fixture"]["not_varied"] == ["shape[0]", "seed", "tolerance"]
+    assert explored["own_launch"]["left_alone"] == "it launches its kernels itself"
+    assert explored["nothing_is_left_behind"]["left_alone"] == "it launched no kernel"
+    assert "n=128" in explored["limited_by_the_project"]["tried"]
+    reasons = {
+        (test, case["input"]): case["reason"]
+        for test, entry in explored.items()
+        for case in entry.get("refused", []) + entry.get("stopped", [])
+    }
+    assert reasons["refusals", "n=63"] == "Skipped: too short"
+    assert reasons["refusals", "n=65"].startswith("RuntimeError: shape")
+    assert reasons["crashes", "n=63"] == "it crashed (Segmentation fault)"
+    assert reasons["crashes", "n=65"] == "it exited with status 3" and "n=66" in explored["crashes"]["tried"]
+    assert re.search(r"explored explorable.py::test_refusals: 1 parameter set, \d+ s\n.*\n  refused 3: n=65", run.err)
+    hung = explored["hangs"]
+    assert "n=65" in hung["not_reached"] or reasons["hangs", "n=65"] == "it took too long"
+
+    program, *arguments = shlex.split(found["faulty_wrap_behind_a_slow_reference", "integer-overflow"]["command"])
+    again = san(*arguments)
+    assert program == "triton-san" and "--explore" not in arguments
+    assert (again.status, set(again.kinds)) == (1, {"integer-overflow"})
+
+
+def test_exploring_under_tsan_and_xdist(san):
+    run = san("tsan", "--strict", *PATIENT, *PYTEST, "-n", "1", "-k", "racy")
+    (finding,) = run.report["findings"]
+    assert (finding["kind"], finding["invented"]["input"]) == ("same-value-race", "n=2")
+    assert "FAILED explorable.py::test_racy" in run.out and " -n " not in finding["invented"]["command"]
+
+
+def test_a_command_with_no_pytest_test_says_so(san):
+    run = san("asan", "--explore", "--strict", "python", "pretend.py")
+    assert run.status == 1 and "the command ran no pytest test" in run.err
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "complaint"),
+    [
+        ("limits = { n = { most = 3 } }", (), "unknown field `most`"),
+        ("", ("--input", "n=many"), "n needs a finite number"),
+        ("", ("--explore-budget", "0"), "a number of seconds above 0"),
+    ],
+)
+def test_wrong_settings_are_refused_before_the_run(san, folder, table, options, complaint):
+    (folder / "pyproject.toml").write_text(f"[tool.triton-san.explore]\n{table}\n")
+    run = san("asan", "--explore", *options, "python", "pretend.py", report=False)
+    assert run.status == 2 and complaint in run.err and not run.out
