@@ -1,17 +1,27 @@
 // Notices loads and updates of memory that still holds the pattern that torch.empty was filled with.
 //
-// Such elements read as zero, as fresh memory does on a GPU.
+// Such elements read as zero, as fresh memory does on a GPU. Where the program has filled them with NaN, the pattern
+// is made of NaNs, and is read as it is.
 #pragma once
 
 #include "core/check.h"
 
 namespace triton_san {
 
-// Whether the element at `address` still holds what torch.empty was filled with.
-inline bool is_unwritten(const Tensor &tensor, u64 address, i64 size) {
+inline bool holds_pattern(u64 pattern, u64 address, i64 size) {
+  const int turn = 8 * (address % 8);
+  const u64 expected = turn ? pattern >> turn | pattern << (64 - turn) : pattern;
+  if (size == 4)
+    return read_as<u32>(memory_at(address)) == static_cast<u32>(expected);
+  if (size == 8)
+    return read_as<u64>(memory_at(address)) == expected;
+  return std::memcmp(memory_at(address), &expected, size) == 0;
+}
+
+// Whether the window that holds `address` is still as torch.empty left it.
+inline bool is_unwritten(const Tensor &tensor, u64 address) {
   const Block &storage = tensor.storage;
-  const u64 pattern = tensor.fill_pattern;
-  i64 window = std::max(size, tensor.fill_window);
+  i64 window = tensor.fill_window;
   address &= -window;
   // The last window may be cut short; slide it back, if the storage is long enough to be sure.
   if (!storage.holds(address, window)) {
@@ -20,40 +30,7 @@ inline bool is_unwritten(const Tensor &tensor, u64 address, i64 size) {
     if (window < 4)
       return false;
   }
-  const int turn = 8 * (address % 8);
-  const u64 expected = turn ? pattern >> turn | pattern << (64 - turn) : pattern;
-  if (window == 4)
-    return read_as<u32>(memory_at(address)) == static_cast<u32>(expected);
-  if (window == 8)
-    return read_as<u64>(memory_at(address)) == expected;
-  return std::memcmp(memory_at(address), &expected, window) == 0;
-}
-
-// The offset of the first window at or after `from` that holds the pattern, or -1.
-TRITON_SAN_EXPORT inline i64 triton_san_find_unwritten(u64 begin, i64 bytes, i64 from, u64 pattern, i64 window) {
-  Tensor tensor;
-  tensor.storage = {begin, begin + bytes};
-  tensor.fill_pattern = pattern;
-  tensor.fill_window = window;
-  constexpr i64 kStep = 256;
-  for (i64 start = from & -kStep; start < bytes; start += kStep) {
-    u32 suspect = start + kStep > bytes;
-    if (!suspect)
-      for (i64 i = 0; i < kStep; i += 4) {
-        const u32 word = read_as<u32>(memory_at(begin + start + i));
-        suspect |= (word == static_cast<u32>(pattern)) | (word == pattern >> 32);
-      }
-    for (i64 offset = start; suspect && offset < std::min(start + kStep, bytes); offset += window)
-      if (is_unwritten(tensor, begin + offset, 1))
-        return offset;
-  }
-  return -1;
-}
-
-TRITON_SAN_EXPORT inline void triton_san_fill_unwritten(u8 *begin, i64 bytes, u64 pattern) {
-  for (i64 offset = 0; offset + 8 <= bytes; offset += 8)
-    write_as(begin + offset, pattern);
-  std::memcpy(begin + (bytes & -8), &pattern, bytes % 8);
+  return holds_pattern(tensor.fill_pattern, address, window);
 }
 
 class Unwritten : public Check {
@@ -64,44 +41,68 @@ public:
     if (event.site.writes)
       return;
     u8 *flags = event.worker.access.flags;
-    for_each_unwritten(event, [&](i64 lane, u64) {
-      std::memset(tile + lane * event.site.size, 0, event.site.size);
+    for_each_unwritten(event, [&](const Part &part) {
+      std::memset(tile + part.lane * event.site.size + part.offset, 0, part.zeroed);
       if (flags)
-        flags[lane] = 1;
+        flags[part.lane] = 1;
     });
   }
 
-  // An update of memory that nothing wrote stores a value built on it.
+  // An update of memory that nothing wrote stores a value built on it. An exchange only returns it.
   void on_atomic(const Event &event, const u8 *) {
     const Operation operation = event.site.operation;
     if (operation == Operation::AtomicLoad || operation == Operation::AtomicStore)
       return;
-    std::vector<std::pair<i64, u64>> unwritten;
-    for_each_unwritten(event, [&](i64 lane, u64 address) { unwritten.emplace_back(lane, address); });
-    for (auto [lane, address] : unwritten)
-      std::memset(memory_at(address), 0, event.site.size);
-    if (unwritten.empty() || operation == Operation::Exchange)
+    std::vector<Part> parts;
+    for_each_unwritten(event, [&](const Part &part) { parts.push_back(part); });
+    if (parts.empty())
       return;
-    std::sort(unwritten.begin(), unwritten.end());
-    const i64 origin = event.worker.plan.origin_of(unwritten[0].first);
-    event.worker.report({"unwritten-update", event.number, origin}, [&](Details &details) {
-      details.add("address", unwritten[0].second).blame_lanes(event.site.lanes, [&](i64 lane) {
-        const auto found = std::lower_bound(unwritten.begin(), unwritten.end(), std::pair<i64, u64>{lane, 0});
-        return found != unwritten.end() && found->first == lane;
-      });
-    });
+    std::vector<u8> is_faulty(event.site.lanes);
+    for (const Part &part : parts) {
+      std::memset(memory_at(part.address + part.offset), 0, part.zeroed);
+      is_faulty[part.lane] = 1;
+    }
+    if (u8 *flags = event.worker.access.flags)
+      std::copy(is_faulty.begin(), is_faulty.end(), flags);
+    if (operation == Operation::Exchange)
+      return;
+    const Part &first = *std::min_element(parts.begin(), parts.end(), [](auto &a, auto &b) { return a.lane < b.lane; });
+    event.worker.report({"unwritten-update", event.number, event.worker.plan.origin_of(first.lane)},
+                        [&](Details &details) {
+                          details.add("address", first.address);
+                          details.blame_lanes(event.site.lanes, [&](i64 lane) { return is_faulty[lane]; });
+                        });
   }
 
 private:
+  // Some bytes of a lane's element that nothing wrote.
+  struct Part {
+    i64 lane;
+    u64 address; // of the element
+    i64 offset;
+    i64 zeroed; // how many of them read as zero
+  };
+
   template <class Visit> static void for_each_unwritten(const Event &event, Visit visit) {
     const Launch &launch = *event.worker.launch;
     const Plan &plan = event.worker.plan;
-    if (plan.origins || launch.tensor(plan.origin).fill_window)
-      plan.for_each_lane([&](i64 lane, u64 address) {
-        const Tensor &tensor = launch.tensor(plan.origin_of(lane));
-        if (tensor.fill_window && is_unwritten(tensor, address, event.site.size))
-          visit(lane, address);
-      });
+    const i64 size = event.site.size;
+    if (!plan.origins && !launch.tensor(plan.origin).fill_window)
+      return;
+    plan.for_each_lane([&](i64 lane, u64 address) {
+      const Tensor &tensor = launch.tensor(plan.origin_of(lane));
+      const i64 window = tensor.fill_window, half = window / 2;
+      const bool is_nan = (tensor.fill_pattern >> 56) == 0x7f;
+      for (i64 offset = 0; window && offset < size; offset += window) {
+        const u64 start = address + offset;
+        if (is_unwritten(tensor, start))
+          visit(Part{lane, address, offset, is_nan ? 0 : std::min(size, window)});
+        // Half a window could match by chance, but hardly just where the written bytes end.
+        else if (size >= window && holds_pattern(tensor.fill_pattern, start + half, half) &&
+                 is_unwritten(tensor, start + window))
+          visit(Part{lane, address, offset + half, is_nan ? 0 : half});
+      }
+    });
   }
 };
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from functools import reduce
 
-from triton_san.abi import FloatType, Making, Operation
+from triton_san.abi import FloatType, Making
 from triton_san.analysis.flow import Companions, Graph, accesses
 from triton_san.ir.core import Builder, Kernel, Op, Value, constant_of, walk
 from triton_san.ir.rewrite import rewrite, sum_in_single_precision
@@ -19,7 +19,6 @@ from triton_san.ir.types import Type
 _ELEMENTWISE = names_of(Role.ELEMENTWISE)
 _COMBINING = ("tile.reduce", "tile.scan", "tile.map_elementwise")
 _BITCASTS = ("arith.bitcast", "tile.bitcast")
-_FLOAT_ADDS = (Operation.ADD_HALF, Operation.ADD_BRAIN_FLOAT, Operation.ADD_FLOAT)
 _KEEPING = ("arith.negf", "arith.extf", "math.absf", "math.floor", "math.ceil")  # special where their operand is
 _MAKINGS = {
     **dict.fromkeys(("arith.mulf", "math.fma"), Making.PRODUCT),
@@ -123,20 +122,16 @@ def _makers(kernel: Kernel) -> Iterator[Value]:
             yield from op.results
 
 
-def _set_traits(access: Op, **traits: int) -> None:
-    access.attributes["traits"] = access.attributes.get("traits", {}) | traits
-
-
 def mark_scanned(kernel: Kernel) -> dict[Op, Value]:
     """Returns the accesses that may write a special value of the kernel's own making, and the floats of each."""
     made = _flow(kernel).downstream(_makers(kernel))
     scanned = {
         access: value
         for access in accesses(kernel.body)
-        if (value := _stored_float(access)) and (value in made or access.attributes["operation"] in _FLOAT_ADDS)
+        if (value := _stored_float(access)) and (value in made or access.attributes["operation"].adds_floats)
     }
     for access, value in scanned.items():
-        _set_traits(access, scanned=_float_type(value))
+        access.attributes.setdefault("traits", {})["scanned"] = _float_type(value)
     return scanned
 
 
@@ -239,7 +234,7 @@ def prepare_replay(kernel: Kernel) -> None:
         op.attributes.pop("progress", None)
         op.attributes.pop("waited", None)
         if op.name == "san.access" and op.attributes["operation"].writes:
-            _set_traits(op, replayed=1)
+            op.attributes.setdefault("traits", {})["replayed"] = 1
     scanned, graph = mark_scanned(kernel), _flow(kernel)
     loaded = [access.result for access in accesses(kernel.body) if access.results and access.result.type.is_float]
     wanted = graph.downstream([*_makers(kernel), *loaded]) & graph.upstream(scanned.values())

@@ -4,19 +4,20 @@ Each source gets a bit, and each value on a path from a source to an address or 
 companion that holds, for each lane, the bits of the sources that reach it. A path that the masks
 provably cut costs nothing, which is the usual case.
 
-It stays silent when unsure: a taint does not pass through a mask, a branch's condition, `dot_scaled`,
-a multiplication by a clean zero, or the addition of a minus infinity that a select chose.
+It stays silent when unsure: a taint does not pass through a mask, a branch's condition, a test for NaN or
+`dot_scaled`. Unless its value may be a NaN, it also ends at a multiplication by a clean zero, and at the addition
+of a minus infinity that a select chose.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 
 from triton_san.analysis.flow import Companions, Graph, accesses
 from triton_san.analysis.masks import Condition, conditions
-from triton_san.ir.core import Builder, Kernel, Op, Region, Stack, Value, constant_of, under_views
+from triton_san.ir.core import Builder, Kernel, Op, Region, Stack, Value, constant_of, under_views, walk
 from triton_san.ir.traits import CONTROL, Role, names_of
 from triton_san.ir.types import Type
 from triton_san.ir.views import View, compose, identity
@@ -38,6 +39,7 @@ class TaintRule:
     decided_by: Callable[[Op], Value] = lambda op: op.result  # if its lanes are all alike, so are the flags
     masked_lanes_only: bool = False  # it taints just what its load's mask turns off, which a later mask may cut
     drops: bool = False  # a lane whose address it reaches doesn't run
+    any_bits: bool = False  # a GPU may have anything there, so a float may be a NaN
     on_reach: Callable[[Kernel, set[Value]], None] = lambda kernel, values: None  # learns all that it may flow into
 
 
@@ -53,7 +55,27 @@ class Source:
 def _operands(op: Op) -> list[Value]:
     if op.name == "san.access":
         return [op.named["other"]] if "other" in op.named else []
+    if _tests_for_nan(op):
+        return []
     return op.operands[2:3] if op.name == "tile.dot_scaled" else op.operands
+
+
+def _tests_for_nan(op: Op) -> bool:
+    """A program may fill a buffer with NaN to mean "no value yet"."""
+    return op.operands[0] is op.operands[1] if op.name == "arith.cmpf" else "isnan" in op.attributes.get("symbol", "")
+
+
+def _counter_inputs(loop: Op) -> list[Value]:
+    start, _, step = loop.operands[:3]
+    return [start, step]
+
+
+def _flow(kernel: Kernel) -> Graph:
+    graph = Graph(kernel.body, _operands)
+    for op in walk(kernel.body):
+        if op.name == "scf.for":
+            graph.connect(op.regions[0][0].arguments[0], _counter_inputs(op))
+    return graph
 
 
 def _outside_combiners(region: Region) -> Iterator[Op]:
@@ -114,6 +136,8 @@ class _Taints(Companions):
         self.bits = bits
         highest = max(bit for own in bits.values() for bit in own.values())
         self.element = next(f"i{width}" for width in (8, 16, 32, 64) if highest < width)
+        floats = (own for op, own in bits.items() if op.result.type.is_float)
+        self.maybe_nan = sum({1 << bit for own in floats for rule, bit in own.items() if rule.any_bits})
 
     def type_for(self, value: Value) -> Type:
         return value.type.of(self.element)
@@ -125,6 +149,8 @@ class _Taints(Companions):
         for role, name in _SINKS.items():
             if op.named.get(role) in self.found:
                 op.named[name] = self.found[op.named[role]]
+        if op.name == "scf.for" and (counter := op.regions[0][0].arguments[0]) in self.wanted:
+            self.found[counter] = builder.apply("arith.ori", *(self.get(builder, one) for one in _counter_inputs(op)))
 
     def after(self, builder: Builder, op: Op) -> None:
         taints = [taint for taint in [*self._inherited(builder, op), *self._own(builder, op)] if taint]
@@ -160,7 +186,7 @@ class _Taints(Companions):
                 self.found.get(indices),
             ]
         if op.name == "tile.dot":
-            return [self._through_product(builder, op), self.found.get(op.operands[2])]
+            return [*self._through_product(builder, op), self.found.get(op.operands[2])]
 
         taint = self._union(builder, known)
         assert taint
@@ -180,8 +206,13 @@ class _Taints(Companions):
                 decides = builder.compare("oeq" if operand.type.is_float else "eq", operand, absorbing)
                 if operand in self.found:
                     decides = builder.apply("arith.andi", decides, builder.compare("eq", self.found[operand], 0))
-                taint = self._unless(builder, decides, taint)
+                survives = self.maybe_nan and operand.type.is_float
+                left = self._only_maybe_nan(builder, taint) if survives else builder.constant(type, 0)
+                taint = builder.select(decides, left, taint)
         return [taint]
+
+    def _only_maybe_nan(self, builder: Builder, taint: Value) -> Value:
+        return builder.apply("arith.andi", taint, builder.constant(taint.type, self.maybe_nan))
 
     def _absorbing(self, op: Op, operand: Value) -> float | None:
         """The value of this operand that makes the other irrelevant, if that is worth testing."""
@@ -199,14 +230,21 @@ class _Taints(Companions):
             return -math.inf  # as attention masks its scores
         return None
 
-    def _through_product(self, builder: Builder, op: Op) -> Value | None:
-        factors = op.operands[:2]
+    def _through_product(self, builder: Builder, op: Op) -> Iterator[Value]:
+        factors, type = op.operands[:2], self.type_for(op.result)
         if not any(factor in self.found for factor in factors):
-            return None
+            return
+        taints = [self.get(builder, factor) for factor in factors]
         counts = [builder.compare("une" if factor.type.is_float else "ne", factor, 0) for factor in factors]
-        return builder.value(
-            "san.taint_dot", [*(self.get(builder, factor) for factor in factors), *counts], self.type_for(op.result)
-        )
+        yield builder.value("san.taint_dot", [*taints, *counts], type)
+        if self.maybe_nan and op.result.type.is_float:
+            all_count = [builder.constant(count.type, 1) for count in counts]
+            nans = [self._only_maybe_nan(builder, taint) for taint in taints]
+            yield builder.value("san.taint_dot", [*nans, *all_count], type)
+
+
+def _results(ops: Iterable[Op]) -> list[Value]:
+    return [result for op in ops for result in op.results]
 
 
 def track_taints(kernel: Kernel, target: Target, rules: Sequence[TaintRule]) -> list[Source]:
@@ -214,9 +252,13 @@ def track_taints(kernel: Kernel, target: Target, rules: Sequence[TaintRule]) -> 
     candidates = [(op, rule) for op in _outside_combiners(kernel.body) for rule in rules if rule.applies(op, target)]
     if not candidates:
         return []
-    graph = Graph(kernel.body, _operands)
-    reaching, leaking = _trace_back(kernel, graph, graph.downstream(op.result for op, _ in candidates))
-    live = [(op, rule) for op, rule in candidates if op.result in (leaking if rule.masked_lanes_only else reaching)]
+    graph = _flow(kernel)
+    reaching, leaking = _trace_back(kernel, graph, graph.downstream(_results(op for op, _ in candidates)))
+    live = [
+        (op, rule)
+        for op, rule in candidates
+        if not (leaking if rule.masked_lanes_only else reaching).isdisjoint(op.results)
+    ]
     if not live:
         return []
 
@@ -228,7 +270,7 @@ def track_taints(kernel: Kernel, target: Target, rules: Sequence[TaintRule]) -> 
         key = rule, op.stack, op.attributes.get("origins", frozenset()), repr(facts)
         if key in sources or len(sources) < _BITS:
             bits.setdefault(op, {})[rule] = sources.setdefault(key, Source(*key[:3], len(sources), facts)).bit
-    wanted = graph.downstream(op.result for op in bits) & reaching
+    wanted = graph.downstream(_results(bits)) & reaching
     varying = graph.downstream(
         op.result for op, own in bits.items() if any(under_views(rule.decided_by(op)).type.shape for rule in own)
     )

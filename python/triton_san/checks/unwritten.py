@@ -1,10 +1,11 @@
-"""Values that nothing wrote: the masked-off lanes of a load with no `other`, and memory from `torch.empty`.
+"""Values that nothing wrote: masked-off lanes that have no `other`, and memory from `torch.empty`.
 
 process/storages.py fills that memory with a pattern, and runtime/checks/unwritten.h marks the lanes that load it.
 """
 
 from dataclasses import dataclass
 
+from triton_san.abi import Operation
 from triton_san.analysis.masks import conditions
 from triton_san.analysis.taint import TaintRule
 from triton_san.checks.check import Check, Explainer
@@ -25,12 +26,23 @@ class _Update:
     address: int
 
 
-def _is_load(op: Op) -> bool:
-    return op.name == "san.access" and not op.attributes["operation"].writes
+def _gives_values(op: Op) -> bool:
+    return op.name == "san.access" and bool(op.results)
 
 
-def _leaves_lanes_undefined(op: Op, target: Target) -> object:
-    return _is_load(op) and "other" not in op.named and conditions(op.named.get("mask"), identity(op.result.type.lanes))
+def _may_read_unwritten(op: Op, target: Target) -> object:
+    """Any other atomic builds on what it finds, which the runtime reports there."""
+    only_reads = op.attributes.get("operation") in (Operation.LOAD, Operation.ATOMIC_LOAD, Operation.EXCHANGE)
+    return _gives_values(op) and only_reads and op.attributes["origins"] & target.unwritten
+
+
+def _masked_lanes_rule(name: str, writes: bool) -> TaintRule:
+    def applies(op: Op, target: Target) -> object:
+        if not _gives_values(op) or op.attributes["operation"].writes != writes or "other" in op.named:
+            return False
+        return conditions(op.named.get("mask"), identity(op.result.type.lanes))
+
+    return TaintRule(name, applies, lambda builder, op: op.named["mask"], masked_lanes_only=True)
 
 
 def _was_written(builder: Builder, load: Op) -> Value:
@@ -40,6 +52,11 @@ def _was_written(builder: Builder, load: Op) -> Value:
 def _explain_masked(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding:
     help = "pass `other=`: these lanes are zero on today's GPUs, but Triton leaves them undefined"
     return tainted_finding(_KIND, launch, fault, "a masked-off lane of a load with no `other`", [], help)
+
+
+def _explain_masked_atomic(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding:
+    help = "select these lanes away with tl.where: an atomic gives them no value"
+    return tainted_finding(_KIND, launch, fault, "a masked-off lane of an atomic's result", [], help)
 
 
 def _allocation_notes(launch: LaunchFacts, origin: int) -> list[str]:
@@ -73,13 +90,13 @@ def _explain_update(launch: LaunchFacts, fault: Fault[_Update]) -> Finding:
 CHECK = Check(
     kinds=[Kind(_KIND, WARNING, "A value that nothing wrote reaches an address or a store.", ASAN)],
     taints=[
-        TaintRule("masked", _leaves_lanes_undefined, lambda builder, op: op.named["mask"], masked_lanes_only=True),
-        TaintRule(
-            "unwritten", lambda op, target: _is_load(op) and op.attributes["origins"] & target.unwritten, _was_written
-        ),
+        _masked_lanes_rule("masked", writes=False),
+        _masked_lanes_rule("masked-atomic", writes=True),
+        TaintRule("unwritten", _may_read_unwritten, _was_written, any_bits=True),
     ],
     explainers={
         "masked": Explainer(Tainted, _explain_masked),
+        "masked-atomic": Explainer(Tainted, _explain_masked_atomic),
         "unwritten": Explainer(Tainted, _explain_load),
         "unwritten-update": Explainer(_Update, _explain_update),
     },

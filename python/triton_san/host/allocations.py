@@ -1,14 +1,18 @@
 """Watches where tensors are allocated, which are left unwritten, and whose addresses the program takes."""
 
 import ctypes
+import math
 from collections.abc import Callable
 from functools import partial
+from types import MethodType
 from typing import Any
 
 import torch
 
-from triton_san.host import interception
+from triton_san import settings
+from triton_san.host import interception, saved_tensors
 from triton_san.host.interception import Function, Rule, are_sizes, interceptor
+from triton_san.patching import Patches
 from triton_san.process import storages
 
 _UNWRITTEN = (
@@ -24,7 +28,10 @@ _WRITTEN = (
     *(torch.Tensor.clone, torch.Tensor.contiguous, *_MOVES),
 )
 _LARGEST_REUSED_BYTES = 1 << 20  # TSan's allocator maps fresh pages for anything this large
-_WIDE_FLOATS = (torch.float32, torch.float64, torch.bfloat16)
+WIDE_FLOATS = (torch.float32, torch.float64, torch.bfloat16)
+FLOATS_WITH_NAN = (*WIDE_FLOATS, torch.float16)  # those in which one pattern can be a NaN
+
+patches = Patches()
 
 
 def _real_storage(tensor: Any) -> Any:
@@ -34,11 +41,22 @@ def _real_storage(tensor: Any) -> Any:
     return interception.storage_of(tensor) if torch._C._has_storage(tensor) else None
 
 
+def _is_filled_by_torch() -> bool:
+    """With NaN, or with an integer type's largest number."""
+    return torch.are_deterministic_algorithms_enabled() and torch.utils.deterministic.fill_uninitialized_memory
+
+
+def _note_allocation(storage: Any) -> None:
+    storages.note_allocation(storage)
+    saved_tensors.note_birth(storage)
+
+
 def _leave_unwritten(tool: str | None, storage: Any, dtype: torch.dtype) -> None:
-    if torch.are_deterministic_algorithms_enabled():
-        return  # torch fills the memory itself, and programs may rely on that
-    if tool == "asan":
-        storages.mark_unwritten(storage, dtype in _WIDE_FLOATS)
+    if _is_filled_by_torch():
+        if tool == "asan" and dtype in FLOATS_WITH_NAN:
+            storages.mark_unwritten(storage, True, with_nan=True)
+    elif tool == "asan":
+        storages.mark_unwritten(storage, dtype in WIDE_FLOATS)
     elif storage.nbytes() <= _LARGEST_REUSED_BYTES:
         # Leftovers in the heap would make the findings differ from run to run.
         ctypes.memset(storage.data_ptr(), 0, storage.nbytes())
@@ -63,7 +81,7 @@ def _allocate(
     if kwargs.get("out") is None and not (args and tensor is args[0]):
         with torch._C.DisableTorchFunction():
             if (storage := _real_storage(tensor)) is not None:
-                storages.note_allocation(storage)
+                _note_allocation(storage)
                 if not is_written:
                     _leave_unwritten(tool, storage, tensor.dtype)
                 elif function in _MOVES:
@@ -80,12 +98,41 @@ def _allocate_by_size(
 
 def _resize(tool: str | None, inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     storage = _real_storage(args[0])
-    held_nothing = storage is not None and not storage.nbytes()
-    result = inner(function, args, kwargs)
-    if held_nothing:
+    if storage is None:
+        return inner(function, args, kwargs)
+    held, result = storage.nbytes(), inner(function, args, kwargs)
+    if not held:
         storages.note_allocation(storage)
         _leave_unwritten(tool, storage, args[0].dtype)
+    elif storage.nbytes() > held and tool == "asan" and not _is_filled_by_torch():
+        storages.mark_added_unwritten(storage, args[0].dtype in WIDE_FLOATS, held)
     return result
+
+
+def _fill(inner: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Suites fill what torch.empty gives with NaN, so that reading it shows. Our pattern then becomes a NaN too."""
+    value = args[1] if len(args) > 1 else kwargs.get("value")
+    storage = _real_storage(args[0]) if isinstance(value, float) and math.isnan(value) else None
+    is_whole = storage is not None and args[0].dtype in FLOATS_WITH_NAN and args[0].nbytes == storage.nbytes()
+    state = storages.find_unwritten(storage) if is_whole else None
+    result = inner(function, args, kwargs)
+    if state and not state.position:
+        storages.mark_unwritten(storage, True, with_nan=True)
+    return result
+
+
+@patches.replace("torch:Tensor.__init__", "see torch.Tensor(n), which no torch function mode does")
+def _watch_constructor(stock: Any) -> Any:
+    def initialise(tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> None:
+        if isinstance(following := super(torch.Tensor, tensor).__init__, MethodType):
+            following(*args, **kwargs)  # that of a class which a subclass mixes in
+        elif type(tensor) is torch.Tensor and are_sizes(args):
+            with torch._C.DisableTorchFunction():
+                if (storage := _real_storage(tensor)) is not None:
+                    _note_allocation(storage)
+                    _leave_unwritten(settings.current().tool, storage, tensor.dtype)
+
+    return initialise
 
 
 def _take_address(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -101,8 +148,10 @@ def install(tool: str | None) -> None:
         **dict.fromkeys(_WRITTEN, partial(_allocate, tool, True)),
         **dict.fromkeys((torch.Tensor.resize_, torch.Tensor.resize_as_), partial(_resize, tool)),
         torch.Tensor.new: partial(_allocate_by_size, tool),
+        torch.Tensor.fill_: _fill,
     }
     for function, wrapper in wrappers.items():
         interceptor.rules[function] = partial(wrapper, interceptor.rules.get(function, interceptor.default))
     interceptor.rules[torch.Tensor.data_ptr] = _take_address
     interception.install()
+    patches.apply()
