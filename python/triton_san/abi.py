@@ -56,6 +56,10 @@ class Operation(IntEnum):
         return self >= Operation.ATOMIC_LOAD
 
     @property
+    def adds_floats(self) -> bool:
+        return Operation.ADD_HALF <= self <= Operation.ADD_FLOAT
+
+    @property
     def writes(self) -> bool:
         return self not in (Operation.LOAD, Operation.ATOMIC_LOAD)
 
@@ -187,6 +191,7 @@ class SiteTraits(NamedTuple):
     waited: int = 0  # a loop's exit depends on it
     scanned: FloatType = FloatType.NONE  # what it writes may hold a NaN or an infinity that the kernel made
     replayed: int = 0  # a write in a replay, which must not run
+    sums_floats: int = 0  # an atomic addition whose order is watched
     accessor: Annotated[int, "Accessor"] = 0  # under --instrument-all: moves one element, instrumented by LLVM
 
 

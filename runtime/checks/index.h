@@ -10,9 +10,11 @@
 #include "checks/overflow.h"
 #include "checks/races.h"
 #include "checks/specials.h"
+#include "checks/sum_order.h"
 #include "checks/taints.h"
 #include "checks/touches.h"
 #include "checks/unwritten.h"
+#include "checks/writers.h"
 
 namespace triton_san {
 
@@ -22,6 +24,8 @@ using AllChecks = CheckList< //
     Bounds,                  //
     Unwritten,               //
     StoredSpecials,          //
+    Writers,                 //
+    SumOrder,                //
     Races,                   //
     LaneConflicts,           //
     Barriers,                //

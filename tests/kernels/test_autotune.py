@@ -9,7 +9,10 @@ import triton
 import triton.language as tl
 from triton.tools.tensor_descriptor import TensorDescriptor
 
+import triton_san
 from triton_san import settings
+
+pytestmark = pytest.mark.usefixtures("found")  # most of these update a tensor that a GPU would not restore
 
 
 def increment(x_ptr, n, BLOCK: tl.constexpr):
@@ -51,13 +54,14 @@ def test_each_config_runs_once_and_an_update_in_place_happens_once(found):
     assert x.tolist() == [1] * 40 and kernel.best_config is kernel.configs[0]
     assert launch(kernel, x) == [8]
     assert launch(tuned(blocks(8, 16, 32), cache_results=True), x) == [16, 32, 8]
-    assert x.tolist() == [3] * 40 and found == []
+    assert x.tolist() == [3] * 40
+    assert [one.kind for one in found] == ["autotune-residue"] * (triton_san.active_tool() == "asan")
 
 
 @pytest.mark.only("asan")
 @pytest.mark.parametrize("sizes", [(8, 64), (64, 8)])
 def test_finding_names_its_config(found, sizes):
-    launch(tuned(blocks(*sizes)), torch.zeros(40))
+    launch(tuned(blocks(*sizes), restore_value=["x_ptr"]), torch.zeros(40))
     assert {(one.kind, one.config, one.count) for one in found} == {
         ("out-of-bounds", "BLOCK=64, num_warps=4, num_stages=3", 1)
     }

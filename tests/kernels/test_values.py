@@ -204,10 +204,12 @@ def test_any_write_counts(dtype, writer, found):
         lambda: torch.ones(1).new(8, 8),
         lambda: torch.ones(1).new(torch.Size([64])),
         lambda: torch.cuda.FloatTensor(64),
+        lambda: torch.Tensor(8, 8),
     ],
 )
 def test_relatives_of_empty(allocate, found):
-    copy[(1,)](allocate(), torch.zeros(64), 0, 64)
+    x = allocate()
+    copy[(1,)](x, x.new_zeros(64), 0, 64)
     assert [finding.kind for finding in found] == ["uninitialized-value"]
 
 
@@ -217,11 +219,13 @@ def test_relatives_of_empty(allocate, found):
         lambda: torch.ones(64).resize_(8).resize_(64),
         lambda: torch.ones(1).new([1.0] * 64),
         lambda: torch.cuda.FloatTensor([1] * 64),
+        lambda: torch.Tensor([1] * 64),
     ],
 )
 def test_the_same_functions_can_give_written_values(allocate, found):
-    out = torch.zeros(64)
-    copy[(1,)](allocate(), out, 0, 64)
+    x = allocate()
+    out = x.new_zeros(64)
+    copy[(1,)](x, out, 0, 64)
     assert found == [] and out.eq(1).all()
 
 
@@ -252,6 +256,134 @@ def test_atomic_on_empty_starts_from_zero(found):
 
 
 @triton.jit
+def discard(x_ptr, out_ptr, n, HOW: tl.constexpr):
+    lane = tl.arange(0, 16)
+    x, live = tl.load(x_ptr + lane), lane < n
+    square = out_ptr + lane[:, None] * 16 + lane[None, :]
+    if HOW == "times zero":
+        tl.store(out_ptr + lane, x * live)
+    elif HOW == "plus minus infinity":
+        tl.store(out_ptr, tl.sum(tl.exp(x + tl.where(live, 0.0, float("-inf")))))
+    elif HOW == "dot with zeros":
+        zeros_below = tl.where(live[:, None], tl.full((16, 16), 1.0, tl.float32), 0.0)
+        tl.store(square, tl.dot(x[None, :] + tl.zeros((16, 16), tl.float32), zeros_below))
+    elif HOW == "selected away":
+        tl.store(out_ptr + lane, tl.where(live, x, 0.0))
+    elif HOW == "tested for NaN":
+        tl.store(out_ptr + lane, tl.where(x != x, 0.0, x))
+
+
+def empty_with_nan(size, dtype=torch.float32):
+    return torch.empty(size, dtype=dtype).fill_(torch.nan)
+
+
+@pytest.mark.parametrize("allocate", [torch.empty, empty_with_nan])
+@pytest.mark.parametrize("how", ["times zero", "plus minus infinity", "dot with zeros", "selected away"])
+def test_an_unwritten_float_may_be_a_nan(how, allocate, found):
+    x, out = allocate(16), torch.zeros(256)
+    x[:11] = 1
+    discard[(1,)](x, out, 11, how)
+    is_faulty = how != "selected away"
+    assert marked(found) == [("uninitialized-value", "tl.load(x_ptr + lane)")] * is_faulty
+    assert out.isnan().any() == (is_faulty and allocate is empty_with_nan)
+
+
+def test_an_unwritten_integer_times_zero_is_zero(found):
+    x = torch.empty(16, dtype=torch.int32)
+    x[:11] = 1
+    discard[(1,)](x, torch.zeros(256), 11, "times zero")
+    assert found == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
+def test_a_fill_with_nan_stays_one_and_may_be_tested_for(dtype, found):
+    x = empty_with_nan(16, dtype)
+    assert x.isnan().all()
+    discard[(1,)](x, torch.zeros(256), 0, "tested for NaN")
+    assert found == []
+
+
+def test_the_nan_that_torch_fills_in_is_unwritten_too(found):
+    torch._C._set_deterministic_algorithms(True)
+    try:
+        x = torch.empty(64)
+    finally:
+        torch._C._set_deterministic_algorithms(False)
+    assert x.isnan().all()
+    copy[(1,)](x, torch.zeros(64), 0, 64)
+    assert [finding.kind for finding in found] == ["uninitialized-value"]
+
+
+@pytest.mark.parametrize("held", [8, 9])
+def test_what_resize_adds_is_unwritten(held, found):
+    x, out = torch.ones(held).resize_(64), torch.zeros(64)
+    copy[(1,)](x, out, 0, held)
+    assert found == [] and out[:held].eq(1).all()
+    copy[(1,)](x, out, 0, held + 1)
+    assert [finding.sites[1].lanes for finding in found] == [[[held, held]]]
+
+
+@pytest.mark.parametrize(
+    ("narrow", "wide", "written"),
+    [
+        (torch.int32, torch.int64, slice(0, None, 2)),
+        (torch.int32, torch.int64, slice(1, None, 2)),
+        (torch.int16, torch.int32, slice(7)),
+    ],
+)
+def test_a_wide_load_over_a_half_written_word(narrow, wide, written, found):
+    x = torch.empty(128, dtype=narrow)
+    x[written] = 1
+    copy[(1,)](x.view(wide), torch.zeros(64, dtype=wide), 3, 1)
+    assert [finding.kind for finding in found] == ["uninitialized-value"]
+
+
+@triton.jit
+def swap(x_ptr, out_ptr, n, HOW: tl.constexpr):
+    lane = tl.arange(0, 4)
+    if HOW == "maximum":
+        old = tl.atomic_max(x_ptr + lane, 1.0 - lane, mask=lane < n)
+    else:
+        old = tl.atomic_xchg(x_ptr + lane, 1.0, mask=lane < n)
+    if HOW != "unused":
+        tl.store(out_ptr + lane, old, mask=(lane < n) | (HOW == "all lanes"))
+
+
+@pytest.mark.parametrize(
+    ("how", "allocate", "message"),
+    [
+        ("all lanes", torch.zeros, "a masked-off lane of an atomic's result"),
+        ("active lanes", torch.empty, "a value that nothing wrote"),
+        ("active lanes", torch.zeros, None),
+        ("maximum", torch.zeros, None),
+        ("unused", torch.empty, None),
+    ],
+)
+def test_what_an_atomic_returns(how, allocate, message, found):
+    swap[(1,)](allocate(4), torch.zeros(4), 3, how)
+    assert [finding.message[: len(message or "")] for finding in found] == [message] * bool(message)
+
+
+@triton.jit
+def take(x_ptr, out_ptr, shift, HOW: tl.constexpr):
+    lane = tl.arange(0, 8)
+    taken = tl.gather(tl.load(x_ptr + lane), lane + shift, 0)
+    if HOW == "address":
+        tl.store(out_ptr + taken, 1)
+    else:
+        tl.store(out_ptr + lane, taken, mask=(lane < 7) | (HOW == "value"))
+
+
+@pytest.mark.parametrize(
+    ("how", "shift", "strays"),
+    [("value", 0, False), ("value", 1, True), ("masked", 1, False), ("masked", -1, True), ("address", 8, True)],
+)
+def test_gather(how, shift, strays, found):
+    take[(1,)](torch.arange(8), torch.zeros(8, dtype=torch.int64), shift, how)
+    assert marked(found) == [("out-of-bounds", "tl.gather(tl.load(x_ptr + lane), lane + shift, 0)")] * strays
+
+
+@triton.jit
 def divide(x_ptr, out_ptr, d, HOW: tl.constexpr):
     lane = tl.arange(0, 4)
     x = tl.load(x_ptr + lane)
@@ -261,6 +393,9 @@ def divide(x_ptr, out_ptr, d, HOW: tl.constexpr):
         tl.store(out_ptr + lane % d, 1)
     elif HOW == "sum":
         tl.store(out_ptr, tl.sum(12 // x))
+    elif HOW == "start of a loop":
+        for at in range(8 // d, 4):
+            tl.store(out_ptr + at, 1)
     elif HOW == "guarded":
         tl.store(out_ptr + lane, tl.where(x != 0, 12 // x, 0))
     elif HOW == "masked":
@@ -277,6 +412,7 @@ def divide(x_ptr, out_ptr, d, HOW: tl.constexpr):
         ("scalar address", "tl.program_id(0) // d"),
         ("tile address", "lane % d"),
         ("sum", "12 // x"),
+        ("start of a loop", "8 // d"),
         *((how, None) for how in ("guarded", "masked", "times a flag", "lowest by minus one")),
     ],
 )

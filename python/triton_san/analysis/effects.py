@@ -10,7 +10,9 @@ def _use(access: Op) -> Use:
     if operation == Operation.ADD and not access.attributes["observes"] and access.result.type.size >= 4:
         return Use.COUNTS_32 if access.result.type.size == 4 else Use.COUNTS_64
     if operation.atomic:
-        use = Use.WRITES_ATOMICALLY if operation.writes else Use.READS_ATOMICALLY
+        use = Use.WRITES_ATOMICALLY if operation.writes else Use(0)
+        if not operation.writes or access.attributes["observes"]:
+            use |= Use.READS_ATOMICALLY
     else:
         use = Use.WRITES if operation.writes else Use.READS
     return use | Use.WAITS if access.attributes.get("waited") else use

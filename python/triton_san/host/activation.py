@@ -17,6 +17,11 @@ def _adapt_torch() -> None:
         cuda.install()
         compiled.install()
     allocations.install(chosen.tool)
+    if chosen.tool == "asan":
+        from triton_san.host import outputs, saved_tensors
+
+        outputs.install()
+        saved_tensors.install()
     if chosen.dry_run:
         from triton_san.host.dry import session
 

@@ -11,7 +11,7 @@ import math
 import time
 from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -151,6 +151,11 @@ class _Call:
         note_configs(self.tuner, [config for config in configs if timings[config] is _USABLE], have_run=True)
         return timings
 
+    def judging(self) -> AbstractContextManager[None]:
+        from triton_san.host import residue
+
+        return nullcontext() if self.kwargs.get("warmup") else residue.judging(self.tuner, self.named)
+
     def sweep(self) -> dict[Config, list[float]]:
         """Tries every config, and leaves the choice to a subclass."""
         from triton_san.host.snapshots import Snapshot
@@ -217,7 +222,8 @@ def _run(stock: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         kernel = call.launch(tuner.cache[key])
     else:
         start = time.monotonic()
-        tuner.cache[key], kernel = call.tune()
+        with call.judging():
+            tuner.cache[key], kernel = call.tune()
         tuner.bench_time = time.monotonic() - start
         if knobs.autotuning.print:
             print(f"triton-san chose a config for {tuner.base_fn.__name__} with the key {key}: {tuner.cache[key]}")
@@ -246,18 +252,17 @@ def _swept(tuner: Any) -> dict[Hashable, dict[Config, list[float]]]:
     return vars(tuner).setdefault("_triton_san_swept", {})
 
 
-def _sweep_once(tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    call = _Call(tuner, args, kwargs)
-    if (key := call.key()) not in _swept(tuner):
-        _swept(tuner)[key] = {}
-        try:
-            _swept(tuner)[key] = call.sweep()
-        except Exception as error:  # its `run` may supply arguments, or know which configs to avoid
-            reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
-            recorder.note_unchecked(
-                f"some autotune configs of {tuner.base_fn.__name__} were not tried: its tuner is a "
-                f"{type(tuner).__name__}, and launching one without that raised {reason}"
-            )
+def _sweep(call: _Call) -> None:
+    tuner, key = call.tuner, call.key()
+    _swept(tuner)[key] = {}
+    try:
+        _swept(tuner)[key] = call.sweep()
+    except Exception as error:  # its `run` may supply arguments, or know which configs to avoid
+        reason = f"{type(error).__name__}: {error}".strip().partition("\n")[0]
+        recorder.note_unchecked(
+            f"some autotune configs of {tuner.base_fn.__name__} were not tried: its tuner is a "
+            f"{type(tuner).__name__}, and launching one without that raised {reason}"
+        )
 
 
 @patches.replace(f"{_TUNER}.__init_subclass__", "check the configs that a subclass's own cache or policy would skip")
@@ -268,9 +273,13 @@ def _watch_subclasses(stock: Any) -> Any:
 
         @functools.wraps(run)
         def sweep_and_run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if len(tuner.configs) > 1 and settings.current().autotune == "all" and not kwargs.get("warmup"):
-                _sweep_once(tuner, args, kwargs)
-            kernel = run(tuner, *args, **kwargs)
+            sweeps = len(tuner.configs) > 1 and settings.current().autotune == "all" and not kwargs.get("warmup")
+            if sweeps and (call := _Call(tuner, args, kwargs)).key() not in _swept(tuner):
+                with call.judging():
+                    _sweep(call)
+                    kernel = run(tuner, *args, **kwargs)
+            else:
+                kernel = run(tuner, *args, **kwargs)
             _note_choice(tuner)
             return kernel
 

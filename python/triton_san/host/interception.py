@@ -17,6 +17,7 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 
 from triton_san.patching import Patches
+from triton_san.process import storages
 
 Function = Callable[..., Any]
 Rule = Callable[[Function, tuple[Any, ...], dict[str, Any]], Any]
@@ -37,6 +38,8 @@ class Interceptor(TorchFunctionMode):
         self.rules: dict[Function, Rule] = {}
         self.default: Rule = call
         self.tracing_rules: dict[Function, Rule] = {}  # the only ones that apply among a tracer's fake tensors
+        # Runs each rule while some kernel's output may have unwritten elements
+        self.screen: Callable[..., Any] = lambda rule, *call: rule(*call)
 
     def __torch_function__(
         self, function: Function, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
@@ -45,6 +48,8 @@ class Interceptor(TorchFunctionMode):
             return function(*args, **(kwargs or {}))
         if (args and type(args[0]) in _TRACED) or (_dispatch_mode(_FAKE) and not _is_excluded(_PYTHON)):
             return self.tracing_rules.get(function, call)(function, args, kwargs or {})
+        if storages.outputs:
+            return self.screen(self.rules.get(function, self.default), function, args, kwargs or {})
         return self.rules.get(function, self.default)(function, args, kwargs or {})
 
 

@@ -9,6 +9,7 @@ MODULES = (
     "compile.cache",
     "compile.generation",
     "frontends.triton.generator",
+    "host.allocations",
     "host.autotune",
     "host.compiled.eager",
     *(f"host.compiled.{name}" for name in compiled.PATCHING if compiled.is_supported()),
@@ -27,6 +28,8 @@ MODULES = (
     "host.interception",
     "host.knobs",
     "host.notebook",
+    "host.outputs",
+    "host.saved_tensors",
     "host.tilelang.patches",
 )
 

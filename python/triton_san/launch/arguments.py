@@ -18,9 +18,11 @@ from triton_san.description import Description
 from triton_san.diagnosis.tensors import TensorFacts
 from triton_san.ir.types import FLOAT_FORMATS
 from triton_san.process import storages
+from triton_san.report.finding import Frame
 
 _READS_OLD_VALUES = ~int(Use.WRITES)
 _LOADS = int(Use.READS | Use.READS_ATOMICALLY)
+WRITING = int(Use.WRITES | Use.WRITES_ATOMICALLY | Use.COUNTS_32 | Use.COUNTS_64)
 _ALL_BITS = (1 << 64) - 1
 _UNBOUNDED = TensorHeader(0, _ALL_BITS, 0, 0, 0, 1, 0)  # for a pointer that is no tensor
 
@@ -141,9 +143,14 @@ class Packer:
         self.tensors = [
             parameter for parameter, element in zip(parameters, description.parameters, strict=True) if element == "ptr"
         ]
-        pointers = enumerate(int(use) * follows_unwritten for use in description.uses)
+        root = description.functions[-1] if description.functions else None
+        kernel = description.name, Frame(root.name, root.file, root.line) if root else None
+        pointers = (
+            (origin, use, storages.Receiver(*kernel, tensor.name, bool(use & WRITING)) if follows_unwritten else None)
+            for origin, (tensor, use) in enumerate(zip(self.tensors, description.uses, strict=False))
+        )
         self._steps = [
-            (parameter.get, _encoder_for(element), *(next(pointers) if element == "ptr" else (0, 0)))
+            (parameter.get, _encoder_for(element), *(next(pointers) if element == "ptr" else (0, 0, None)))
             for parameter, element in zip(parameters, description.parameters, strict=True)
         ]
 
@@ -156,7 +163,7 @@ class Packer:
         tensors: list[int] = []
         unwritten: tuple[int, ...] = ()
         with _without_interception():
-            for get, to_bits, origin, use in self._steps:
+            for get, to_bits, origin, use, receiver in self._steps:
                 argument = get(arguments)
                 if to_bits:
                     values.append(to_bits(argument))
@@ -169,7 +176,8 @@ class Packer:
                 storage, data = tensor.untyped_storage(), _data_pointer(tensor)
                 values.append(data if tensor is argument else argument.data_ptr())
                 pattern = window = 0
-                if use & _READS_OLD_VALUES and (state := storages.find_unwritten(storage)):
+                is_marked = receiver and storages.give(storage, receiver)
+                if is_marked and use & _READS_OLD_VALUES and (state := storages.find_unwritten(storage)):
                     pattern, window = state.pattern & _ALL_BITS, state.window
                     unwritten += (origin,) * bool(use & _LOADS)
                 begin = storage.data_ptr()

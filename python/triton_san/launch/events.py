@@ -24,14 +24,30 @@ class Launch:
 Proceed = Callable[[Launch], None]
 Interposer = Callable[[Launch, Proceed], None]
 
+NEAREST = 1 << 40  # the depth of an interposer that must see only the launches that really run, as they run
+
 interposers: list[Interposer] = []  # outermost first
 _depths: dict[Interposer, int] = {}
+dormant: list[tuple[Callable[[], object], Interposer, int]] = []
 
 
 def interpose(interposer: Interposer, depth: int = 0) -> None:
     """From now on each launch goes through `interposer(launch, proceed)`. A deeper one is nearer to the kernel."""
     _depths[interposer] = depth
     interposers[:] = sorted(_depths, key=_depths.__getitem__)
+
+
+def interpose_once(is_needed: Callable[[], object], interposer: Interposer, depth: int = 0) -> None:
+    """Interposes at the first launch at which `is_needed()`. Until then a launch pays only for that call."""
+    dormant.append((is_needed, interposer, depth))
+
+
+def wake() -> None:
+    for entry in dormant:
+        if entry[0]():
+            dormant.remove(entry)
+            interpose(*entry[1:])
+            return wake()
 
 
 def withdraw(interposer: Interposer) -> None:

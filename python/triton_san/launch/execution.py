@@ -19,7 +19,7 @@ from triton_san.launch.events import Grid, Launch
 from triton_san.launch.loader import LoadedKernel
 from triton_san.launch.repeats import Repeats
 from triton_san.launch.supervision import Part, Supervisor
-from triton_san.process import runtime
+from triton_san.process import runtime, storages
 from triton_san.report.recorder import recorder
 from triton_san.target import Target
 
@@ -98,7 +98,9 @@ class Executable:
 
     def launch(self, grid: Grid, arguments: Sequence[Any], stream: int | None = None) -> None:
         if grid[0] <= 0 or grid[1] <= 0 or grid[2] <= 0:
+            self.packer.pack(arguments)  # its outputs are still this kernel's to write
             return
+        events.wake()
         if events.interposers:
             events.dispatch(
                 Launch(self, grid, arguments, stream), lambda last: last.executable.run(last.grid, last.arguments)
@@ -140,6 +142,8 @@ class Executable:
             key = self._repeats.key(kernel, faults, self.packer.storage_sizes(arguments))
             if self._repeats.count_again(key):
                 library.release()
+                if storages.outputs:  # as checks/outputs.py would
+                    storages.excuse({tensor_facts("", one.get(arguments)).storage.start for one in self.packer.tensors})
                 return False
         tensors = [tensor_facts(tensor.name, tensor.get(arguments)) for tensor in self.packer.tensors]
         supervisor = Supervisor(self, kernel.description, grid, tensors, self.constants(arguments), part)

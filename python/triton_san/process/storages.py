@@ -6,7 +6,7 @@ import random
 import struct
 import weakref
 from collections import OrderedDict
-from ctypes import CDLL, c_int, c_long, c_size_t, c_void_p
+from ctypes import CDLL, c_int, c_long, c_size_t, c_void_p, memmove
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -33,6 +33,36 @@ def _new_pattern() -> int:
     )
 
 
+def _new_nan_pattern() -> int:
+    """It is a NaN as any float of 16 bits or more, and none that arithmetic makes."""
+    return sum(_random.randrange(0x7FF9, 0x7FFF) << shift for shift in (0, 16, 32, 48))
+
+
+@dataclass(frozen=True)
+class Receiver:
+    """A pointer parameter of a kernel."""
+
+    kernel: str
+    defined_at: Frame | None
+    parameter: str
+    writes: bool
+
+
+outputs: dict[int, int] = {}  # for each live `Given` that has no excuse, its id and where its storage begins
+
+
+class Given:
+    """Says that a kernel was given a storage which may still have unwritten bytes."""
+
+    __slots__ = ("receiver",)
+
+    def __init__(self, receiver: Receiver, begin: int) -> None:
+        self.receiver, outputs[id(self)] = receiver, begin
+
+    def __del__(self, forget: Any = outputs.pop) -> None:  # the module's names may be gone by then
+        forget(id(self), None)
+
+
 @dataclass
 class Unwritten:
     """Memory from torch.empty is filled with a pattern. Whoever writes to it, the pattern goes."""
@@ -40,6 +70,11 @@ class Unwritten:
     pattern: int
     window: int  # how many aligned bytes must match
     position: int = 0  # no earlier byte is unwritten
+    given: Given | None = None
+
+    @property
+    def is_nan(self) -> bool:
+        return self.pattern >> 56 == 0x7F
 
 
 @cache
@@ -65,17 +100,64 @@ def _fill_lazily(begin: int, size: int) -> int:
     return pattern
 
 
-def mark_unwritten(storage: Any, holds_floats: bool) -> None:
+def _can_mark(storage: Any) -> bool:
+    begin = storage.data_ptr()
+    return storage.nbytes() >= 4 and begin and not begin % 8 and not hollow.holds_nothing(storage)
+
+
+def _window(storage: Any, holds_floats: bool) -> int:
+    return 4 if holds_floats or storage.nbytes() <= _SURE_WITH_FOUR_BYTES else 8
+
+
+def mark_unwritten(storage: Any, holds_floats: bool, with_nan: bool = False) -> None:
     """For a storage that was just allocated. `holds_floats` says that they have at least a bf16's range."""
     begin, size = storage.data_ptr(), storage.nbytes()
-    if size < 4 or begin % 8 or not begin or hollow.holds_nothing(storage):
+    if not _can_mark(storage):
         return
-    if size >= _LAZY_BYTES:
+    if size >= _LAZY_BYTES and not with_nan:
         pattern = _fill_lazily(begin, size)
     else:
-        pattern = _new_pattern()
+        pattern = _new_nan_pattern() if with_nan else _new_pattern()
         runtime.library().fill_unwritten(begin, size, pattern)
-    setattr(storage, _UNWRITTEN, Unwritten(pattern, 4 if holds_floats or size <= _SURE_WITH_FOUR_BYTES else 8))
+    setattr(storage, _UNWRITTEN, Unwritten(pattern, _window(storage, holds_floats or with_nan)))
+
+
+def expect_unwritten(storage: Any, holds_floats: bool, first: int = 0, pattern: int | None = None) -> Unwritten | None:
+    """For a storage into which the caller will put the pattern, from byte `first` on. It keeps one that it has."""
+    if not _can_mark(storage):
+        return None
+    state = getattr(storage, _UNWRITTEN, None) or Unwritten(pattern or _new_pattern(), 0, first)
+    state.window, state.position = _window(storage, holds_floats or state.is_nan), min(state.position, first)
+    setattr(storage, _UNWRITTEN, state)
+    return state
+
+
+def mark_added_unwritten(storage: Any, holds_floats: bool, first: int) -> None:
+    """For a storage that has grown from `first` bytes."""
+    if state := expect_unwritten(storage, holds_floats, first):
+        begin, aligned = storage.data_ptr(), min(first + -first % 8, storage.nbytes())
+        memmove(begin + first, struct.pack("<q", state.pattern)[first % 8 :], aligned - first)
+        runtime.library().fill_unwritten(begin + aligned, storage.nbytes() - aligned, state.pattern)
+
+
+def give(storage: Any, receiver: Receiver) -> bool:
+    """Notes that a kernel gets the storage. False if all of it is known to be written."""
+    state: Unwritten | None = getattr(storage, _UNWRITTEN, None)
+    if state and (receiver.writes or not state.given):
+        state.given = Given(receiver, storage.data_ptr())
+    return state is not None
+
+
+def excuse(begins: set[int]) -> None:
+    """What the last launches left unwritten in the storages that begin there is no finding."""
+    for key in [key for key, begin in list(outputs.items()) if begin in begins]:
+        outputs.pop(key, None)
+
+
+def is_output(storage: Any) -> bool:
+    """Whether a kernel was given the storage, and some of it is still unwritten."""
+    state: Unwritten | None = getattr(storage, _UNWRITTEN, None)
+    return bool(state and id(state.given) in outputs and not hollow.is_hollow(storage) and find_unwritten(storage))
 
 
 def find_unwritten(storage: Any) -> Unwritten | None:
@@ -97,6 +179,11 @@ def restore_unwritten(storage: Any, state: Unwritten) -> None:
 
 def note_allocation(storage: Any) -> None:
     setattr(storage, _ALLOCATED_AT, user_frame())
+
+
+def inherit_allocation(copy: Any, source: Any) -> None:
+    """A report of a copy's unwritten elements should name the line that left them so."""
+    setattr(copy, _ALLOCATED_AT, allocated_at(source))
 
 
 def allocated_at(storage: Any) -> Frame | None:
