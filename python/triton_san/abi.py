@@ -206,6 +206,7 @@ class Kernel(NamedTuple):
     seen: Annotated[int, "u8 *"]  # the `Seen` flags of each site
     traces: Words  # the expressions, and the tables of their views
     cost: int  # a rough count of the lanes that one program computes
+    residents: int  # the most programs that the card holds at once; 0 if there is no card
     observes: int  # some site does
     instrumented: int  # every site has an accessor
     scans: int  # some site is scanned

@@ -3,6 +3,10 @@
 from dataclasses import dataclass
 
 GRID_LIMITS = (2**31 - 1, 65535, 65535)  # on every card
+WARP_SIZE, MOST_THREADS = 32, 1024  # of one program
+TENSOR_MEMORY_COLUMNS = 512
+DESCRIPTORS_FROM = CLUSTERS_FROM = 90  # the first architecture that has them in hardware
+GATHERS_FROM = 100  # likewise, for a descriptor's gather and scatter
 
 
 @dataclass(frozen=True)
@@ -11,18 +15,27 @@ class Card:
     multiprocessors: int
     shared_memory: int  # the most bytes that one program may ask for
     memory: int
+    most_programs: int = 32  # on one multiprocessor at once
+    most_warps: int = 64
+
+    def residents(self, warps: int) -> int:
+        """No more programs than this run at once. Their registers and shared memory may allow fewer."""
+        return self.multiprocessors * min(self.most_programs, self.most_warps // warps)
 
 
 _CARDS = {
     70: Card("Tesla V100-SXM2-32GB", 80, 96 << 10, 32 << 30),
-    75: Card("Tesla T4", 40, 64 << 10, 16 << 30),
+    75: Card("Tesla T4", 40, 64 << 10, 16 << 30, 16, 32),
     80: Card("NVIDIA A100-SXM4-80GB", 108, 163 << 10, 80 << 30),
-    86: Card("NVIDIA GeForce RTX 3090", 82, 99 << 10, 24 << 30),
-    89: Card("NVIDIA GeForce RTX 4090", 128, 99 << 10, 24 << 30),
+    86: Card("NVIDIA GeForce RTX 3090", 82, 99 << 10, 24 << 30, 16, 48),
+    89: Card("NVIDIA GeForce RTX 4090", 128, 99 << 10, 24 << 30, 24, 48),
     90: Card("NVIDIA H100 80GB HBM3", 132, 227 << 10, 80 << 30),
     100: Card("NVIDIA B200", 148, 227 << 10, 180 << 30),
-    120: Card("NVIDIA GeForce RTX 5090", 170, 99 << 10, 32 << 30),
+    120: Card("NVIDIA GeForce RTX 5090", 170, 99 << 10, 32 << 30, 32, 48),
 }
+
+
+FIT_ARCHS = sorted([*_CARDS, 103, 121])  # those whose limits we know; these two share them with the card before
 
 
 def card_for(arch: int) -> Card:

@@ -28,7 +28,7 @@ private:
       for (std::size_t i = 0; i < std::min(waiting.size(), kWaitersNamed); ++i)
         named.push_back(waiting[i]->program);
       details.add("address", wait.address).add("value", wait.value).add("waiting", named);
-      details.add("waiting_count", waiting.size());
+      details.add("waiting_count", waiting.size()).add("residents", launch.kernel->residents);
       details.add("unstarted", std::max<i64>(launch.programs - launch.next_turn, 0));
     });
   }

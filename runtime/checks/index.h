@@ -6,6 +6,7 @@
 #include "checks/barriers.h"
 #include "checks/bounds.h"
 #include "checks/deadlocks.h"
+#include "checks/descriptors.h"
 #include "checks/lane_conflicts.h"
 #include "checks/overflow.h"
 #include "checks/races.h"
@@ -29,6 +30,7 @@ using AllChecks = CheckList< //
     Races,                   //
     LaneConflicts,           //
     Barriers,                //
+    Descriptors,             //
     Touches,                 //
     Deadlocks>;
 

@@ -70,7 +70,8 @@ i64 Launch::program_at(i64 turn) const {
     return chosen[turn];
   if (!options.shuffles)
     return turn;
-  const i64 window = cooperative ? kCooperativeShuffleWindow : programs;
+  const i64 room = kernel->residents ? (kernel->residents + 1) / 2 : kCooperativeShuffleWindow;
+  const i64 window = cooperative ? std::min(room, kCooperativeShuffleWindow) : programs;
   const i64 start = turn - turn % window;
   return start + shuffle(turn - start, std::min(window, programs - start), options.seed + start);
 }

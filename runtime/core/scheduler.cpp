@@ -34,7 +34,7 @@ constexpr i64 kPauseInterval = 100'000'000;
 constexpr std::size_t kUsualResidents = 4;
 constexpr std::size_t kResidentsRunningAhead = 16;
 constexpr i64 kWorthSharingNanoseconds = 10'000;
-// Several times what the largest GPU holds at once, so a kernel that needs more hangs there too.
+// With no card: several times what the largest GPU holds at once, so a kernel that needs more hangs there too.
 constexpr std::size_t kMostResidents = 1 << 16;
 constexpr std::size_t kArenaBytesKept = 16 << 20;
 constexpr unsigned kDefaultFloatControl = 0x1f80;
@@ -151,7 +151,8 @@ private:
   // Starts up to `count` more programs. False if there is none to start, or no room.
   bool admit(std::size_t count) {
     const std::size_t unstarted = std::max<i64>(launch.programs - launch.next_turn, 0);
-    count = std::min({count, unstarted, kMostResidents - residents()});
+    const std::size_t most = launch.kernel->residents ? launch.kernel->residents : kMostResidents;
+    count = std::min({count, unstarted, most - residents()});
     for (std::size_t i = 0; i < count; ++i) {
       Worker *worker = spare_.empty() ? &fresh_worker() : spare_.back();
       if (!spare_.empty())

@@ -147,7 +147,8 @@ def test_descriptors_reduce(dtype, on_host, monkeypatch):
 
 
 @pytest.mark.parametrize("on_host", [False, True])
-def test_descriptors_gather_and_scatter(on_host):
+def test_descriptors_gather_and_scatter(on_host, monkeypatch):
+    monkeypatch.setattr("triton_san.process.selection.selection.arch", 100)
     source, target = small_numbers(torch.float32, (20, 32)), torch.ones(12, 32)
     body = "rows = tl.arange(0, 8)\ntarget.scatter(source.gather(rows * 3, 16), 13 - rows, 0)"
     _, result = run_with_descriptors(body, on_host, [1, 16], source=source, target=target)

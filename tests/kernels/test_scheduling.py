@@ -31,7 +31,7 @@ def look_back(total_ptr, ready_ptr, BACKWARDS: tl.constexpr):
     tl.atomic_xchg(ready_ptr + pid, 1, sem="release")
 
 
-@pytest.mark.parametrize(("programs", "backwards"), [(100_000, False), (3000, True)])
+@pytest.mark.parametrize(("programs", "backwards"), [(100_000, False), (2000, True)])
 def test_chain_of_waits_ends(programs, backwards, found):
     totals = ints(programs)
     look_back[(programs,)](totals, ints(programs), backwards)

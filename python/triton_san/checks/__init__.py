@@ -43,7 +43,9 @@ _INDEX = (
     "streams",
     "graphs",
     "pointers",
+    "descriptors",
     "limits",
+    "fit",
     "sanitizer",
 )
 CHECKS: list[Check] = [import_module(f"{__name__}.{name}").CHECK for name in _INDEX]

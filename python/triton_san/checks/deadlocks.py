@@ -19,6 +19,7 @@ class _Stall:
     waiting: list[int]  # the first few programs
     waiting_count: int
     unstarted: int
+    residents: int
 
 
 def _explain(launch: LaunchFacts, fault: Fault[_Stall]) -> Finding:
@@ -29,12 +30,15 @@ def _explain(launch: LaunchFacts, fault: Fault[_Stall]) -> Finding:
     others = f" and {count - len(named)} more" if count > len(named) else ""
     notes = [f"waiting, of {launch.grid}: {', '.join(named)}{others}"]
     notes += [f"{counted(details.unstarted, 'program')} never started"] * bool(details.unstarted)
+    is_card_full = bool(details.unstarted and details.residents)
+    notes += [f"the card holds at most {details.residents} of these programs at once, and they all wait"] * is_card_full
     return Finding(
         "deadlock",
         launch.kernel.name,
         f"{counted(count, 'program')} {'waits' if count == 1 else 'wait'} for ever on {element}, which stays {value}",
         [launch.access(fault)],
         notes=notes + launch.tensor_notes(fault.origin),
+        help="if they wait for a later program, launch no more than the card holds" if is_card_full else None,
     )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from triton_san import __version__
+from triton_san.cards import FIT_ARCHS
 from triton_san.cli import exploring, project
 from triton_san.report import suppressions
 from triton_san.report.kinds import KINDS, parse_kind
@@ -70,6 +71,13 @@ def _architecture(text: str) -> int:
     return int(found[1] + found[2])
 
 
+def _cards(text: str) -> list[int]:
+    archs = [_architecture(name.strip()) for name in text.split(",")]
+    if unknown := [arch for arch in archs if arch not in FIT_ARCHS]:
+        raise argparse.ArgumentTypeError(f"sm_{unknown[0]} is none of {', '.join(f'sm_{arch}' for arch in FIT_ARCHS)}")
+    return list(dict.fromkeys(archs))
+
+
 def add_report_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reports").add_argument
     add("--json", type=Path, metavar="FILE", help="also write the report as JSON")
@@ -130,6 +138,14 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="PATTERN",
         help="don't check these kernels",
+    )
+    add(
+        "--fit",
+        action="extend",
+        type=_cards,
+        default=[],
+        metavar="SM[,SM...]",
+        help="check each launch against these cards' shared memory and other limits",
     )
     add("--autotune", choices=("all", "first"), default="all", help="which autotune configs to check (all)")
     add("--timeout", type=_seconds, metavar="SECONDS", help="end a launch that runs for longer, and report it")

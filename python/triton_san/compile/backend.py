@@ -9,6 +9,7 @@ from typing import Any
 from triton.backends.compiler import BaseBackend, GPUTarget, Language
 
 from triton_san import settings
+from triton_san.cards import CLUSTERS_FROM
 
 _FP8_FORMATS = ("fp8e4b15", "fp8e4b8", "fp8e4nv", "fp8e5", "fp8e5b16")
 
@@ -55,8 +56,6 @@ class TritonOptions:
 
 class CPUBackend(BaseBackend):
     binary_ext = "so"
-    # Alignment changes nothing here, so kernels aren't compiled again for it.
-    supports_native_tensor_specialization = False
 
     def __init__(self, target: GPUTarget) -> None:
         from triton_san.compile import cache
@@ -70,14 +69,6 @@ class CPUBackend(BaseBackend):
     @staticmethod
     def supports_target(target: GPUTarget) -> bool:
         return target.backend == "cpu" or (target.backend == "cuda" and settings.current().cuda)
-
-    @staticmethod
-    def get_tensor_specialization(arg: Any, **kwargs: Any) -> str:
-        return ""
-
-    @staticmethod
-    def parse_attr(desc: str) -> list[Any]:
-        return []
 
     def hash(self) -> str:
         return f"{self.target}-{self.compile_options.key()}"
@@ -94,6 +85,8 @@ class CPUBackend(BaseBackend):
             "sanitize_overflow": False,  # it asserts on every wrap, hashes included
             "extern_libs": None,
         }
+        if is_cuda and given.get("num_ctas", 1) > 1 and self.target.arch < CLUSTERS_FROM:
+            raise ValueError(f"num_ctas > 1 requires NVIDIA SM90+ (Hopper), and the card is sm_{self.target.arch}")
         if is_cuda:
             given.setdefault("supported_fp8_dtypes", ("fp8e4b15", "fp8e5", *["fp8e4nv"] * (self.target.arch >= 89)))
         return TritonOptions(**given | fixed)
@@ -117,7 +110,8 @@ class CPUBackend(BaseBackend):
 
         from triton_san.frontends.triton import generator
 
-        hooks = generator.generator_hooks(keeps_claims=options.sanitizer == "asan")
+        arch = self.target.arch if self.target.backend == "cuda" else 0
+        hooks = generator.generator_hooks(keeps_claims=options.sanitizer == "asan", arch=arch)
         return {"min_dot_size": lambda *_: (1, 1, 1), "convert_custom_types": convert_custom_float8_sm80, **hooks}
 
     def add_stages(self, stages: dict[str, Any], options: TritonOptions, language: Language) -> None:

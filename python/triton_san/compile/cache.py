@@ -1,5 +1,6 @@
 """Puts our keys and our store under Triton's cache."""
 
+import copy
 import hashlib
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,8 @@ _ours: set[str] = set()  # a plain CPU run may share its process with a GPU's ba
 def _key(stock: Callable[..., str], source: Any, backend: Any, options: Any, env_vars: dict[str, str]) -> str:
     if not hasattr(options, "sanitizer"):
         return stock(source, backend, options, env_vars)
+    source = copy.copy(source)
+    source.attrs = {}  # alignment changes nothing here, so kernels aren't compiled again for it
     result = digest(source.hash(), backend.hash(), options.hash(), sorted(env_vars.items()))
     _ours.add(hashlib.sha256(result.encode()).hexdigest())
     return result

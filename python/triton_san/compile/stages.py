@@ -7,10 +7,8 @@ from triton.backends.compiler import Language
 
 from triton_san.compile import generation, pipeline, toolchain
 from triton_san.compile.options import CompileOptions
-from triton_san.frontends.triton import generator
+from triton_san.frontends.triton import descriptors, generator
 from triton_san.frontends.triton.normalize import read_kernel
-
-_SHARED_BYTES = 1024  # programs divide by this to estimate occupancy
 
 
 def stages(language: Language, options: CompileOptions) -> dict[str, Callable[[Any, dict[str, Any]], Any]]:
@@ -22,13 +20,14 @@ def stages(language: Language, options: CompileOptions) -> dict[str, Callable[[A
 
     def simplify(module: Any, metadata: dict[str, Any]) -> Any:
         metadata["reads_warps"] = generation.has_read_warps()
+        metadata["descriptors"] = descriptors.count_made(module)
         return generator.simplify(module)
 
     def to_llvm(module: Any, metadata: dict[str, Any]) -> str:
         metadata["generic_ttir"] = generator.print_generic(module)
         kernel = read_kernel(metadata["generic_ttir"])
         text, description = pipeline.to_llvm(kernel, options.target(kernel.name, metadata["debug"]))
-        metadata.update(name=description.name, shared=_SHARED_BYTES, description=description.to_json())
+        metadata.update(name=description.name, shared=0, description=description.to_json())
         return text
 
     def link(text: str, metadata: dict[str, Any]) -> bytes:

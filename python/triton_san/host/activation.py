@@ -31,10 +31,11 @@ def _adapt_torch() -> None:
 def _adapt_triton() -> None:
     import triton
 
-    from triton_san.host import autotune, definitions
+    from triton_san.host import autotune, definitions, fit
     from triton_san.launch.driver import CPUDriver
 
     autotune.patches.apply()
+    fit.patches.apply()
     definitions.patches.apply()
     for name, backend in list(triton.backends.backends.items()):
         if backend.driver is not CPUDriver:

@@ -22,6 +22,7 @@ from triton.runtime.autotuner import Config, Heuristics
 from triton.runtime.errors import OutOfResources
 
 from triton_san import settings
+from triton_san.host import fit
 from triton_san.host.definitions import name_config, note_configs
 from triton_san.patching import Patches
 from triton_san.process.progress import Progress, ticking
@@ -212,21 +213,34 @@ def _reads_warps(kernel: Any) -> bool:
     return getattr(getattr(kernel, "metadata", None), "reads_warps", True)
 
 
+def _choose_and_launch(call: _Call) -> Any:
+    tuner = call.tuner
+    if len(tuner.configs) == 1:
+        return call.launch(tuner.configs[0])
+    if (key := call.key()) in tuner.cache:
+        return call.launch(tuner.cache[key])
+    start = time.monotonic()
+    with call.judging():
+        tuner.cache[key], kernel = call.tune()
+    tuner.bench_time = time.monotonic() - start
+    if knobs.autotuning.print:
+        print(f"triton-san chose a config for {tuner.base_fn.__name__} with the key {key}: {tuner.cache[key]}")
+    return kernel
+
+
 @patches.wrap(f"{_TUNER}.run", "check every autotune config, and time none")
 def _run(stock: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
     call = _Call(tuner, args, kwargs)
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    if len(tuner.configs) == 1:
-        kernel = call.launch(tuner.configs[0])
-    elif (key := call.key()) in tuner.cache:
-        kernel = call.launch(tuner.cache[key])
-    else:
-        start = time.monotonic()
-        with call.judging():
-            tuner.cache[key], kernel = call.tune()
-        tuner.bench_time = time.monotonic() - start
-        if knobs.autotuning.print:
-            print(f"triton-san chose a config for {tuner.base_fn.__name__} with the key {key}: {tuner.cache[key]}")
+    if settings.current().fit:
+        fit.check_configs(call)
+    try:
+        kernel = _choose_and_launch(call)
+    except OutOfResources as error:
+        from triton_san.launch.conditions import report_excess
+
+        report_excess(tuner.base_fn.__name__, error.name, error.required, error.limit, len(tuner.configs))
+        raise
     tuner.nargs = None
     _note_choice(tuner)
     return kernel
@@ -294,6 +308,8 @@ def _bench(stock: Any, tuner: Any, /, *args: Any, config: Config, **kwargs: Any)
     from triton_san.host.snapshots import Snapshot
 
     call = _Call(tuner, args, kwargs)
+    if not fit.fits_all(call, config):
+        return _REJECTED
     if known := _swept(tuner).get(call.key(), {}).get(config):
         return known
     with Snapshot(call.named.values()).undoing():

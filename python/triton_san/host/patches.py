@@ -8,6 +8,7 @@ from triton_san.patching import TABLE, Patch
 MODULES = (
     "compile.cache",
     "compile.generation",
+    "compile.nvidia",
     "frontends.triton.generator",
     "host.allocations",
     "host.autotune",
@@ -25,6 +26,7 @@ MODULES = (
     "host.definitions",
     "host.dry.comparisons",
     "host.dry.session",
+    "host.fit",
     "host.interception",
     "host.knobs",
     "host.notebook",

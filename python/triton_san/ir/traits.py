@@ -121,6 +121,10 @@ OPERATIONS: dict[str, Traits] = {
     "san.scatter": Traits(Role.MIXING, 0),
     "san.shadow": Traits(Role.QUERY, 0, Trait.VARIES),
     **_family("san", "buffer_index buffer_touch buffer_barrier", Traits(Role.CLAIM, None)),
+    # A `san.descriptor` says that one is made, or stands before the access that it serves: its `event` is "made",
+    # "loaded" or "stored". Its operands are the shape, the strides, and the base or the offsets. It has the `size` of
+    # an element, and a `block`.
+    "san.descriptor": Traits(Role.CLAIM, None),
     # A `san.call` holds its own copy of a function, which leaves by `san.return`.
     **_family("scf", "for while", Traits(Role.CONTROL, None)),
     "scf.if": Traits(Role.CONTROL, 1),

@@ -62,7 +62,9 @@ class Executable:
         build: Callable[[Target], tuple[bytes, Description]],
         constants: Callable[[Sequence[Any]], dict[str, str]],
         source: Source | None = None,
+        residents: int = 0,
     ) -> None:
+        self._residents = residents
         self.source, self._parameters = source, parameters
         self.description, self.target, self._build, self.constants = description, target, build, constants
         self.packer = Packer(parameters, description, target.tool == Tool.ASAN)
@@ -92,7 +94,7 @@ class Executable:
 
     def _load(self, unwritten: tuple[int, ...], replay: bool = False) -> LoadedKernel:
         code, description = self._build(replace(self.target, unwritten=frozenset(unwritten), replay=replay))
-        kernel = LoadedKernel(code, description, self.target.tool)
+        kernel = LoadedKernel(code, description, self.target.tool, self._residents)
         (self._replays if replay else self._variants)[unwritten] = kernel
         return kernel
 

@@ -1,20 +1,28 @@
 """The launcher that Triton makes for each compiled kernel."""
 
 import operator
+import sys
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
+from triton.runtime.jit import JITFunction
+
 from triton_san import settings
+from triton_san.abi import Tool
 from triton_san.compile import pipeline
 from triton_san.compile.options import CompileOptions
 from triton_san.description import Description
 from triton_san.frontends.triton.normalize import read_kernel
+from triton_san.launch import conditions, promises
 from triton_san.launch.arguments import flatten
 from triton_san.launch.execution import Executable, Source
 from triton_san.target import Target
 
 _LONGEST_CONSTANT = 40
+_JIT_GLOBALS = vars(
+    sys.modules[JITFunction.__module__]
+)  # of the caller that has chosen the kernel for these very arguments
 
 
 def _show_constant(value: Any) -> str:
@@ -38,6 +46,8 @@ class Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
         self.source, self.metadata = source, metadata
         self._executable: Executable | None = None
+        self._conditions: list[conditions.Condition] = []
+        conditions.check_warps(metadata)
 
     def _prepare(self, code: bytes) -> Executable:
         description = Description.from_json(self.metadata.description)
@@ -48,8 +58,16 @@ class Launcher:
             partial(_build, self.metadata, (code, description)),
             partial(_constants, self.source),
             Source(self.metadata.hash, partial(read_kernel, self.metadata.generic_ttir)),
+            conditions.residents_of(self.metadata),
+        )
+        self._conditions = list(
+            conditions.conditions_of(self.source, self.metadata, bool(self._executable.target.tool))
         )
         return self._executable
+
+    @cached_property
+    def _promises(self) -> list[promises.Promise]:
+        return promises.promises_of(self.source)
 
     def __call__(
         self,
@@ -67,6 +85,10 @@ class Launcher:
         executable = self._executable or self._prepare(code)
         grid = operator.index(x), operator.index(y), operator.index(z)
         executable.check_grid(grid)
+        for condition in self._conditions:
+            condition(grid, stream)
+        if sys._getframe(1).f_globals is not _JIT_GLOBALS and executable.target.tool == Tool.ASAN:
+            promises.check_promises(executable.description.name, self._promises, arguments)
         if on_enter:
             on_enter(launch_metadata)
         executable.launch(grid, arguments, stream)

@@ -33,7 +33,7 @@ def _require_sanitizer(tool: str) -> None:
 
 
 class LoadedKernel:
-    def __init__(self, code: bytes, description: Description, tool: Tool) -> None:
+    def __init__(self, code: bytes, description: Description, tool: Tool, residents: int = 0) -> None:
         self.description = description
         runtime.library()
         if tool:
@@ -75,6 +75,7 @@ class LoadedKernel:
             seen=ctypes.addressof(seen),
             traces=traces,
             cost=description.cost,
+            residents=residents,
             observes=any(site.traits.observes for site in description.sites),
             instrumented=bool(accessors),
             scans=any(site.traits.scanned for site in description.sites),

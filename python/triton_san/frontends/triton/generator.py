@@ -15,9 +15,9 @@ from typing import Any
 import triton.language as tl
 from triton._C.libtriton import ir, passes
 from triton.compiler import code_generator
-from triton.language.semantic import TritonSemantic
 
 from triton_san.frontends.triton import lines
+from triton_san.frontends.triton.descriptors import MAKES_ATTRIBUTE, DescriptorSemantic
 from triton_san.frontends.triton.normalize import EXTREME_PREFIX, HINT_PREFIX
 from triton_san.frontends.triton.parser import FUNCTIONS_ATTRIBUTE
 from triton_san.ir.core import UNSIGNED_ATTRIBUTE, Frame, SourceFunction, UnsupportedError
@@ -34,10 +34,11 @@ class _Notes:
     """Shared by the code generators of one kernel and its helpers."""
 
     keeps_claims: bool
+    arch: int
     functions: dict[SourceFunction, None] = field(default_factory=dict)
 
 
-class _Semantic(TritonSemantic):
+class _Semantic(DescriptorSemantic):
     def _arithmetic(self, result: Any) -> Any:
         if result.dtype.is_int_unsigned() and result.dtype.int_bitwidth < 64:
             result.handle.set_attr(UNSIGNED_ATTRIBUTE, self.builder.get_unit_attr())
@@ -113,6 +114,7 @@ class _Generator(code_generator.CodeGenerator):
             raise error
         if self.notes:
             self.semantic = (_ClaimKeepingSemantic if self.notes.keeps_claims else _Semantic)(self.builder)
+            self.semantic.arch = self.notes.arch
 
     def _indent(self) -> int:
         definition = re.search(r"^([ \t]*)def\s", "".join(self.jit_fn.raw_src), re.MULTILINE)
@@ -163,6 +165,8 @@ class _Generator(code_generator.CodeGenerator):
         self.notes.functions[
             SourceFunction(node.name, self.file_name, self.begin_line + 1, self._indent(), self.jit_fn.src)
         ] = None
+        if getattr(self.semantic, "has_made_descriptor", False):
+            self.module.set_attr(MAKES_ATTRIBUTE, self.builder.get_int32_attr(1))
         if self.is_kernel:
             functions = list(map(vars, self.notes.functions))
             text = json.dumps({"functions": functions, "columns_count_from_zero": self.columns_count_from_zero})
@@ -187,10 +191,10 @@ def _our_generator(stock: type) -> type:
     return _Generator
 
 
-def generator_hooks(keeps_claims: bool) -> dict[str, Any]:
+def generator_hooks(keeps_claims: bool, arch: int = 0) -> dict[str, Any]:
     """What a backend adds to its code generation functions to have its kernel read as above."""
     patches.apply()
-    return {_NOTES_KEY: _Notes(keeps_claims)}
+    return {_NOTES_KEY: _Notes(keeps_claims, arch)}
 
 
 @cache

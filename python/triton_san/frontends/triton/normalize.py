@@ -14,6 +14,7 @@ from triton_san.ir.traits import OPERATIONS
 from triton_san.ir.types import I64
 
 HINT_PREFIX = "triton-san hint:"
+DESCRIPTOR_PREFIX = "triton-san descriptor:"
 EXTREME_PREFIX = "triton-san extreme:"
 
 _ORDERS = {1: "relaxed", 2: "acquire", 3: "release", 4: "acq_rel"}
@@ -135,6 +136,9 @@ def _constant(_: Builder, op: Op) -> None:
 
 
 def _print(builder: Builder, op: Op) -> Sequence[Value] | None:
+    if op.attributes["prefix"].startswith(DESCRIPTOR_PREFIX):
+        facts = json.loads(op.attributes["prefix"].removeprefix(DESCRIPTOR_PREFIX))
+        return builder.op("san.descriptor", op.operands, **facts).results
     if not op.attributes["prefix"].startswith(HINT_PREFIX):
         return None
     hint, claims = json.loads(op.attributes["prefix"].removeprefix(HINT_PREFIX))
