@@ -1,6 +1,7 @@
 // Proves that no two lanes of a program touched one byte in conflict with no barrier between.
 //
 // Lanes are told apart by position alone. A GPU may keep two positions in one thread, so this is only a warning.
+// A `shared` scalar is read from every position.
 #pragma once
 
 #include "core/check.h"
@@ -12,9 +13,9 @@ public:
   void on_barrier(Worker &worker) {
     if (!worker.footprint.may_conflict_since_barrier())
       return;
-    auto harmless = [](auto first, auto last) {
+    auto harmless = [&](auto first, auto last) {
       auto all = [&](auto test) { return std::all_of(first, last, test); };
-      return all([&](auto *record) { return same_lanes(**first, *record); }) ||
+      return all([&](auto *record) { return same_lanes(**first, *record) && !is_shared(worker, *record); }) ||
              all([&](auto *record) { return record->sequence == (*first)->sequence; }) ||
              all([](auto *record) { return !record->writes; }) || all([](auto *record) { return record->atomic; });
     };
@@ -23,6 +24,10 @@ public:
   }
 
 private:
+  static bool is_shared(const Worker &worker, const Record &record) {
+    return worker.launch->kernel->sites[record.site].shared;
+  }
+
   static bool same_lanes(const Record &a, const Record &b) {
     return a.address == b.address && a.stride == b.stride && a.size == b.size && a.lane == b.lane &&
            (a.lane_step == b.lane_step || a.count == 1 || b.count == 1);
@@ -31,6 +36,8 @@ private:
   // Looks for two accesses to begin..end-1 from different lanes, one of which writes.
   static void check_lanes(const Worker &worker, u64 begin, u64 end, Records &covering) {
     auto differing_byte = [&](const Record &a, const Record &b) {
+      if (is_shared(worker, a) || is_shared(worker, b))
+        return begin;
       return a.lane_at(begin) != b.lane_at(begin) ? begin : a.lane_at(end - 1) != b.lane_at(end - 1) ? end - 1 : end;
     };
     // For each site, two records from different lanes and two from different accesses stand for all.

@@ -1,10 +1,13 @@
 """Tuners that subclass Triton's, and kernels whose trials reach past their arguments."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 import triton
 import triton.language as tl
 
+from triton_san import settings
 from triton_san.report.recorder import recorder
 
 CONFIGS = [triton.Config({"BLOCK": size}) for size in (8, 16, 64)]
@@ -51,6 +54,13 @@ def test_every_config_of_a_subclass_is_checked_once(found, tuner):
     kernel[(1,)](x, 2.0)
     assert x.tolist() == [4] * 16
     assert {(one.kind, one.config[:8], one.count) for one in found} == {("out-of-bounds", "BLOCK=64", 1)}
+
+
+def test_autotune_first_holds_for_a_subclass(found, monkeypatch):
+    chosen = replace(settings.current(), autotune="first")
+    monkeypatch.setattr(settings, "current", lambda: chosen)
+    tuned(Timing)[(1,)](x := torch.zeros(16), 2.0)
+    assert x.tolist() == [2] * 16 and found == []
 
 
 def test_configs_that_cannot_be_tried_are_not_checked(monkeypatch):

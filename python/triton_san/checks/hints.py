@@ -1,12 +1,17 @@
 """What a kernel promises the compiler: `tl.multiple_of`, its relatives, and `tl.assume`."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from triton_san.abi import Tool
+from triton_san.analysis.overhang import Overhangs
 from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis.facts import Fault, LaunchFacts, lane_name
-from triton_san.ir.core import COMPARISON_SIGNS, PREDICATES, Builder, Kernel, Op, Value
+from triton_san.ir.core import COMPARISON_SIGNS, PREDICATES, Builder, Kernel, Op, Value, walk
 from triton_san.ir.rewrite import rewrite
+from triton_san.ir.traits import OPERATIONS, Role
+from triton_san.ir.types import BOOL
+from triton_san.ir.views import axis_bits, identity
 from triton_san.report.finding import Finding
 from triton_san.report.kinds import ASAN, WARNING, Kind
 from triton_san.target import Target
@@ -38,14 +43,34 @@ class _Sides:
     right: int
 
 
-def _test_hint(builder: Builder, op: Op) -> list[Value]:
-    value, hint, claims = op.operands[0], op.attributes["hint"], op.attributes["claims"]
-    shape = value.type.shape or (1,)
-    if hint == "multiple_of" and value.type.is_pointer:
-        claims = [min(claim, _HOST_ALIGNMENT) for claim in claims]
-    words = [value.type.size, value.type.step, len(claims), *shape[: len(claims)], *claims]
-    builder.notify(hint, [value], words, hint=hint, claims=claims)
-    return []
+class _HintTester:
+    def __init__(self, kernel: Kernel, hints: list[Op]) -> None:
+        self._overhangs = Overhangs(kernel)
+        self._said_to_run = {op.operands[0] for op in hints if op.attributes["hint"] == "max_contiguous"}
+        self._running_bits = cache(self._find_running_bits)
+
+    def _find_running_bits(self, value: Value) -> frozenset[int]:
+        """The bits of a lane's number along which the compiler may see a contiguous run. It sees none in a load."""
+        op = value.op
+        role = OPERATIONS[op.name].role if op else Role.CONTROL
+        if not op or role is Role.CONTROL or op.name == "tile.make_range" or value in self._said_to_run:
+            return frozenset(identity(value.type.lanes))
+        if op.name == "san.view":
+            return frozenset(op.attributes["bits"][bit] for bit in self._running_bits(op.operands[0]))
+        tiles = [operand for operand in op.operands if role is Role.ELEMENTWISE and operand.type.lanes > 1]
+        return frozenset().union(*map(self._running_bits, tiles))
+
+    def __call__(self, builder: Builder, op: Op) -> list[Value]:
+        value, hint, claims = op.operands[0], op.attributes["hint"], op.attributes["claims"]
+        shape = (value.type.shape or (1,))[: len(claims)]
+        if hint == "multiple_of" and value.type.is_pointer:
+            claims = [min(claim, _HOST_ALIGNMENT) for claim in claims]
+        runs = [int(not self._running_bits(value).isdisjoint(axis_bits(shape, axis))) for axis in range(len(shape))]
+        overhang = self._overhangs.find_unstored(value)
+        excused = builder.compare("sge", overhang.index, overhang.edge) if overhang else builder.constant(BOOL, 0)
+        words = [value.type.size, value.type.step, int(bool(overhang)), len(claims), *shape, *claims, *runs]
+        builder.notify(hint, [value, excused], words, hint=hint, claims=claims)
+        return []
 
 
 def _test_assumption(builder: Builder, op: Op) -> list[Value]:
@@ -59,7 +84,10 @@ def _test_assumption(builder: Builder, op: Op) -> list[Value]:
 
 def _instrument(kernel: Kernel, target: Target) -> None:
     if target.tool == Tool.ASAN:
-        rewrite(kernel.body, {"san.hint": _test_hint, "san.assume": _test_assumption})
+        hints = [op for op in walk(kernel.body) if op.name == "san.hint"]
+        rewrite(
+            kernel.body, {"san.assume": _test_assumption} | ({"san.hint": _HintTester(kernel, hints)} if hints else {})
+        )
 
 
 def _false_hint(launch: LaunchFacts, fault: Fault[object], hint: str, evidence: str, lane: str = "") -> Finding:

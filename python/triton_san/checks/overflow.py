@@ -5,7 +5,8 @@ runtime/checks/overflow.h objects to the lanes that this moves.
 """
 
 import ast
-from dataclasses import dataclass
+import operator
+from dataclasses import dataclass, replace
 
 from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis import source
@@ -14,12 +15,15 @@ from triton_san.diagnosis.tensors import show_value
 from triton_san.report.finding import Finding, Site
 from triton_san.report.kinds import ASAN, ERROR, TSAN, Kind
 
-_OPERATORS = {"+": (ast.Add,), "-": (ast.Sub, ast.USub), "*": (ast.Mult,)}
+_OPERATORS = {"+": (ast.Add,), "-": (ast.Sub, ast.USub), "*": (ast.Mult,), "<<": (ast.LShift,)}
+_EXACT = {"+": operator.add, "-": operator.sub, "*": operator.mul, "<<": operator.lshift}
+_TRITONS_OWN = "/triton/language/"
 
 
 @dataclass(frozen=True)
 class _Arithmetic:
     operator: str
+    folds: bool  # it is the combiner of a reduction or a scan
 
 
 @dataclass(frozen=True)
@@ -49,12 +53,14 @@ def _widening_advice(site: Site) -> str:
 
 def _explain(launch: LaunchFacts, fault: Fault[_Wrap]) -> Finding:
     wrap, access = launch.kernel.sites[fault.cause], launch.kernel.sites[fault.site]
-    symbol, left, right = wrap.facts_as(_Arithmetic).operator, fault.details.left, fault.details.right
-    true = {"+": left + right, "-": left - right, "*": left * right}[symbol]
+    facts, left, right = wrap.facts_as(_Arithmetic), fault.details.left, fault.details.right
+    symbol, true = facts.operator, _EXACT[facts.operator](left, right)
     label = f"{left} {symbol} {right} is {true}, and wraps to {show_value(true, wrap.element)}"
     site = launch.site(
         fault.cause, fault.program, fault.origin, label=label, wanted=source.operation(*_OPERATORS[symbol])
     )
+    if facts.folds:  # the user's call of `tl.sum` says more than its body does
+        site = replace(site, stack=[frame for frame in site.stack if _TRITONS_OWN not in frame.file] or site.stack)
     derailed = f"the {noun_of(access)} through {launch.target(fault.origin)}"
     went, meant = (launch.element(fault.origin, address) for address in (fault.details.address, fault.details.exact))
     return Finding(
@@ -63,7 +69,7 @@ def _explain(launch: LaunchFacts, fault: Fault[_Wrap]) -> Finding:
         f"`{source.text_of(site.stack[0])}` overflows int{wrap.element[1:]} and derails {derailed}",
         [site, launch.access(fault, f"goes to {went} instead of {meant}")],
         notes=[launch.where(fault), *launch.tensor_notes(fault.origin)],
-        help=_widening_advice(site),
+        help="convert its input with .to(tl.int64)" if facts.folds else _widening_advice(site),
     )
 
 
