@@ -151,15 +151,21 @@ class Opcode(IntEnum):
     ADD = 5  # `detail` is the site to blame for a wrap, or -1 if wrapping is the point
     SUBTRACT = 6
     MULTIPLY = 7
-    ADVANCE = 8  # a pointer, by elements of `detail` bytes
-    DIVIDE = 9
-    MINIMUM = 10
-    MAXIMUM = 11
-    SELECT = 12
-    SIGN_EXTEND = 13
-    AND = 14
-    LESS = 15
-    LESS_OR_EQUAL = 16
+    SHIFT_LEFT = 8
+    ADVANCE = 9  # a pointer, by elements of `detail` bytes
+    DIVIDE = 10
+    MINIMUM = 11
+    MAXIMUM = 12
+    SELECT = 13
+    SIGN_EXTEND = 14
+    AND = 15
+    LESS = 16
+    LESS_OR_EQUAL = 17
+    ABSOLUTE = 18
+    # Along an axis of step `a`. The table at `c` has its extent, the lanes inside it, and a detail of each's own.
+    REDUCE = 19  # by the opcode `b`, whose `detail` this has
+    SCAN = 20  # likewise; the detail is whether it runs backwards
+    GATHER = 21  # by the indices of step `b`; the detail is their extent
 
 
 class Step(NamedTuple):
@@ -186,7 +192,9 @@ class SiteTraits(NamedTuple):
     size: int = 1  # bytes in an element
     acquires: int = 0  # between programs, so never with scope="cta"
     releases: int = 0  # likewise
-    orders_lanes: int = 0  # acts as a barrier inside the program
+    orders_lanes: int = 0  # is not relaxed. On a scalar, it acts as a barrier inside the program
+    shared: int = 0  # a load of a scalar that every lane uses, and so every thread runs
+    lead: int = 0  # in a pipelined loop, how many steps early a load is issued; for a write, the most of any load
     observes: int = 0  # an atomic whose result the kernel uses
     waited: int = 0  # a loop's exit depends on it
     scanned: FloatType = FloatType.NONE  # what it writes may hold a NaN or an infinity that the kernel made

@@ -9,6 +9,7 @@
 #include "checks/descriptors.h"
 #include "checks/lane_conflicts.h"
 #include "checks/overflow.h"
+#include "checks/pipelines.h"
 #include "checks/races.h"
 #include "checks/specials.h"
 #include "checks/sum_order.h"
@@ -31,6 +32,7 @@ using AllChecks = CheckList< //
     LaneConflicts,           //
     Barriers,                //
     Descriptors,             //
+    Pipelines,               //
     Touches,                 //
     Deadlocks>;
 

@@ -88,14 +88,22 @@ private:
 
     std::size_t covered = 0;
     for (const History::Witness &witness : {history.last_any, history.last_write})
-      if (witness.covered > covered && ordering.ordered(witness.record->moment, later.moment, budget))
+      if (witness.covered > covered &&
+          ordering.order_of(witness.record->moment, later.moment, budget) == Order::Ordered)
         covered = witness.covered;
 
     const Record *rival = nullptr;
     bool differs = false;
     for (std::size_t i = history.accesses.size(); i-- > covered && !differs && !(rival && settles);) {
       const Record &earlier = *history.accesses[i];
-      if (ordering.ordered(earlier.moment, later.moment, budget))
+      const Order order = ordering.order_of(earlier.moment, later.moment, budget);
+      if (order == Order::Undecided) { // `later` must not become a witness, which would hide races with other sites
+        launch_.faults.record(key_of("undecided-order", earlier, later), later.moment.program, [](Details &) {});
+        if (!rival)
+          return;
+        break;
+      }
+      if (order == Order::Ordered)
         continue;
       differs = !write_the_same(earlier, later);
       rival = differs || !rival ? &earlier : rival;

@@ -74,13 +74,13 @@ u32 Ordering::node_after(Moment moment) const {
   return found == first_nodes_.end() ? 0 : found->second;
 }
 
-bool Ordering::ordered(Moment earlier, Moment later, u64 budget) {
+Order Ordering::order_of(Moment earlier, Moment later, u64 budget) {
   if (earlier.program == later.program)
-    return true;
-  if (!later.node)
-    return false;
-  const u32 source = node_after(earlier);
-  return source && source < later.node && (directly_ordered(source, later.node) || search(source, later.node, budget));
+    return Order::Ordered;
+  const u32 source = later.node ? node_after(earlier) : 0;
+  if (!source || source >= later.node)
+    return Order::Unordered;
+  return directly_ordered(source, later.node) ? Order::Ordered : search(source, later.node, budget);
 }
 
 bool Ordering::directly_ordered(u32 source, u32 target) const {
@@ -101,7 +101,7 @@ bool Ordering::directly_ordered(u32 source, u32 target) const {
   return found;
 }
 
-bool Ordering::search(u32 source, u32 target, u64 budget) {
+Order Ordering::search(u32 source, u32 target, u64 budget) {
   node_searches_.resize(nodes_.size());
   known_sources_.resize(nodes_.size());
   release_searches_.resize(releases_.size());
@@ -118,7 +118,7 @@ bool Ordering::search(u32 source, u32 target, u64 budget) {
   bool found = node_searches_[source] == search_ || known_sources_[target] == source;
   while (!found && !frontier_.empty() && frontier_.top().first >= source) {
     if (budget-- == 0)
-      return true;
+      return Order::Undecided;
     const auto [node, release] = frontier_.top();
     frontier_.pop();
     follow(releases_[release].previous);
@@ -131,7 +131,7 @@ bool Ordering::search(u32 source, u32 target, u64 budget) {
   }
   if (found)
     known_sources_[target] = source;
-  return found;
+  return found ? Order::Ordered : Order::Unordered;
 }
 
 std::vector<i64> Ordering::find_weak_link(Moment earlier, Moment later) const {

@@ -19,6 +19,8 @@ struct Moment {
   u32 node;
 };
 
+enum class Order { Unordered, Ordered, Undecided };
+
 class Ordering {
 public:
   // What the graph needs to remember of a running program.
@@ -50,8 +52,8 @@ public:
   void add_lane(Thread &thread, const SiteTraits &site, u64 address, u64 before, u64 after, bool writes);
 
   // Whether what follows `earlier` in its program, up to the next atomic, is ordered before `later`.
-  // Gives up and says yes after `budget` steps.
-  bool ordered(Moment earlier, Moment later, u64 budget);
+  // Gives up after `budget` steps.
+  Order order_of(Moment earlier, Moment later, u64 budget);
 
   // Grows with every atomic, and so orders accesses in time.
   u32 now() const { return nodes_.size(); }
@@ -74,7 +76,7 @@ private:
     u64 value = 0;
   };
   bool directly_ordered(u32 source, u32 target) const;
-  bool search(u32 source, u32 target, u64 budget);
+  Order search(u32 source, u32 target, u64 budget);
 
   std::vector<Node> nodes_;
   std::vector<u64> addresses_; // of each node's first lane

@@ -126,10 +126,12 @@ void run_atomic(const Event &event, const u8 *values, const u8 *expected, u8 *ol
   Worker &worker = event.worker;
   Launch &launch = *worker.launch;
   if (launch.keeps_footprints) {
-    if (event.site.orders_lanes)
+    // On a tile, each thread's atomic orders only that thread's own accesses.
+    const bool is_barrier = event.site.orders_lanes && event.site.lanes == 1;
+    if (is_barrier)
       worker.barrier();
     worker.footprint.add(event, nullptr);
-    if (event.site.orders_lanes)
+    if (is_barrier)
       worker.barrier();
     if (launch.cooperative && !worker.plan.empty())
       launch.ordering.begin_atomic(worker.footprint.thread, worker.program, event.number, event.site);

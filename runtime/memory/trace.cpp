@@ -21,6 +21,10 @@ i64 apply(const Step &step, i64 a, i64 b) {
     return u64(a) - u64(b);
   case Opcode::Multiply:
     return u64(a) * u64(b);
+  case Opcode::ShiftLeft:
+    return u64(b) < u64(step.bits) ? u64(a) << b : 0;
+  case Opcode::Absolute:
+    return a < 0 ? -u64(a) : a;
   case Opcode::Advance:
     return u64(a) + u64(b) * u64(step.detail);
   case Opcode::Divide: // as the lowering defines it
@@ -40,20 +44,36 @@ i64 apply(const Step &step, i64 a, i64 b) {
 
 Lane combine(const Step &step, const Lane &a, const Lane &b) {
   const i64 real = sign_extend(apply(step, a.real, b.real), step.bits);
-  if (step.detail < 0)
+  // A shift that is out of range is a fault of another kind.
+  if (step.detail < 0 || (step.opcode == Opcode::ShiftLeft && (b.wrapped() || u64(b.real) >= u64(step.bits))))
     return plain(real);
   const i64 exact = apply(step, a.exact, b.exact);
   if (a.wrapped() || b.wrapped()) {
     const Lane &earlier = a.wrapped() ? a : b;
     return {real, exact, earlier.cause, earlier.left, earlier.right};
   }
-  return step.opcode <= Opcode::Multiply ? Lane{real, exact, step.detail, a.real, b.real} : plain(real);
+  return step.opcode <= Opcode::ShiftLeft ? Lane{real, exact, step.detail, a.real, b.real} : plain(real);
 }
 
 template <class Compute> void fill(Trace &trace, std::size_t lanes, Compute compute) {
   trace.lanes.resize(lanes);
   for (std::size_t lane = 0; lane < lanes; ++lane)
     trace.lanes[lane] = compute(lane);
+}
+
+void fold(const Step &step, const i64 *axis, const Trace &source, Trace &result) {
+  const i64 extent = axis[0], inner = axis[1], backwards = axis[2];
+  const bool scans = step.opcode == Opcode::Scan;
+  Step combiner = step;
+  combiner.opcode = Opcode(step.b);
+  result.lanes.resize(step.lanes);
+  for (i64 line = 0; line < (scans ? step.lanes / extent : step.lanes); ++line) {
+    Lane total{};
+    for (i64 i = 0; i < extent; ++i) {
+      const i64 lane = (line / inner * extent + (backwards ? extent - 1 - i : i)) * inner + line % inner;
+      result.lanes[scans ? lane : line] = total = i ? combine(combiner, total, source[lane]) : source[lane];
+    }
+  }
 }
 
 void evaluate(const Step &step, const i64 *table, const i64 *leaves, const std::vector<Trace> &earlier, Trace &result) {
@@ -85,6 +105,16 @@ void evaluate(const Step &step, const i64 *table, const i64 *leaves, const std::
       return source[from];
     });
   }
+  case Opcode::Reduce:
+  case Opcode::Scan:
+    return fold(step, table + step.c, earlier[step.a], result);
+  case Opcode::Gather: {
+    const i64 extent = table[step.c], inner = table[step.c + 1], taken = table[step.c + 2];
+    return fill(result, step.lanes, [&](i64 lane) {
+      const i64 index = earlier[step.b][lane].real & (extent - 1);
+      return earlier[step.a][(lane / inner / taken * extent + index) * inner + lane % inner];
+    });
+  }
   case Opcode::SignExtend:
     result = earlier[step.a];
     return;
@@ -94,7 +124,7 @@ void evaluate(const Step &step, const i64 *table, const i64 *leaves, const std::
                 [&](i64 lane) { return condition[lane].real ? yes[lane] : no[lane]; });
   }
   default: {
-    const Trace &a = earlier[step.a], &b = earlier[step.b];
+    const Trace &a = earlier[step.a], &b = earlier[step.b < 0 ? step.a : step.b];
     return fill(result, std::max(a.lanes.size(), b.lanes.size()),
                 [&](i64 lane) { return combine(step, a[lane], b[lane]); });
   }

@@ -447,23 +447,23 @@ def hint(x_ptr, out_ptr, HOW: tl.constexpr):
     lane = tl.arange(0, 8)
     x = tl.load(x_ptr + lane)
     if HOW == "multiple":
-        x = tl.multiple_of(x, 4)
+        x = tl.multiple_of(x + lane, 4)
     elif HOW == "contiguous":
         x = tl.max_contiguous(x, 4)
     elif HOW == "constant":
         x = tl.max_constancy(x, 4)
     else:
-        x = tl.load(tl.multiple_of(x_ptr + x, 16))
+        x = tl.load(tl.multiple_of(x_ptr + x + lane, 16))
     tl.store(out_ptr + lane, x)
 
 
 @pytest.mark.parametrize(
     ("how", "true", "false", "evidence"),
     [
-        ("multiple", [4, 5, 6, 7, 8, 9, 0, 1], [4, 5, 6, 7, 9, 10, 11, 12], "9 is not a multiple of 4"),
+        ("multiple", [4] * 8, [4] * 4 + [5] * 4, "9 is not a multiple of 4"),
         ("contiguous", [3, 4, 5, 6, 0, 1, 2, 3], [3, 4, 5, 6, 7, 0, 1, 2], "0 follows 7"),
         ("constant", [1, 1, 1, 1, 5, 5, 5, 5], [1, 1, 1, 5, 5, 5, 5, 5], "5 follows 1"),
-        ("pointer", [4, 5, 6, 7, 0, 1, 2, 3], [0, 1, 2, 3, 2, 3, 4, 5], "8 bytes past a multiple of 16"),
+        ("pointer", [4] * 4 + [-4] * 4, [0] * 4 + [-2] * 4, "8 bytes past a multiple of 16"),
     ],
 )
 def test_hints(how, true, false, evidence, found):

@@ -69,6 +69,10 @@ def _out_of_bounds(launch: LaunchFacts, fault: Fault[Reach]) -> Finding:
     site, tensor = launch.kernel.sites[fault.site], launch.tensor(fault.origin)
     if not tensor or tensor.shape is None or _was_freed(tensor.storage.start):
         return _stray_pointer(launch, fault)
+    if tensor.stand_in:
+        message = f"touches `{tensor.name}`, a {tensor.stand_in} tensor, which has a shape and no memory"
+        help = "give the kernel a tensor on the device; when tracing, put the launch in a custom operator"
+        return stray_finding("out-of-bounds", launch, fault, message, [], help)
     if tensor.freed:
         message = f"touches `{tensor.name}` in a graph's replay, and that tensor has been freed"
         help = "a graph does not keep its tensors alive: keep the tensor, and copy_ new values into it"

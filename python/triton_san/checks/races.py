@@ -4,16 +4,17 @@ import ctypes
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from triton_san.abi import Tool
+from triton_san.abi import Operation, Tool
 from triton_san.analysis.flow import Graph, accesses
 from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis import source, verdicts
 from triton_san.diagnosis.accesses import Pair, Side, pair_notes, site_of
-from triton_san.diagnosis.facts import Fault, LaunchFacts, noun_of
+from triton_san.diagnosis.facts import Fault, LaunchFacts, NoDetails, noun_of
 from triton_san.ir.core import Kernel, walk
 from triton_san.process import runtime
 from triton_san.report.finding import Finding
 from triton_san.report.kinds import ERROR, TSAN, WARNING, Kind
+from triton_san.report.recorder import recorder
 from triton_san.report.text import place
 from triton_san.target import Target
 
@@ -71,6 +72,31 @@ def _advice(launch: LaunchFacts, later: Side, earlier: Side) -> str | None:
     return None
 
 
+def _flag_advice(launch: LaunchFacts, sides: Sequence[Side]) -> tuple[str, str] | None:
+    """A note and help for a word that one program publishes with a plain store, as look-back scans often do."""
+    store, poll = sorted((launch.kernel.sites[side.site] for side in sides), key=lambda site: site.traits.atomic)
+    if store.traits.operation != Operation.STORE or not (poll.traits.atomic and poll.traits.observes):
+        return None
+    if not (poll.traits.waited or (poll.access and poll.access.volatile)):
+        return None
+    note = (
+        f"this is how a look-back scan or a flag passes a word on, but the store is plain, and only the "
+        f"{noun_of(poll)} is atomic: PTX calls that a race, though today's GPUs store an aligned word whole"
+    )
+    return note, (
+        'store with tl.atomic_xchg(pointer, value, sem="relaxed"). If the word vouches for other memory, use '
+        'sem="release", and poll with tl.atomic_add(pointer, 0, sem="acquire")'
+    )
+
+
+def _note_undecided(launch: LaunchFacts, fault: Fault[NoDetails]) -> None:
+    first, second = (place(launch.site(site, fault.program).stack[0]) for site in (fault.site, fault.cause))
+    recorder.note_unchecked(
+        f"the accesses at {first} and {second} race, and the search gave up on the order of some of them, "
+        "so they may race more often than is counted"
+    )
+
+
 def _explain(launch: LaunchFacts, fault: Fault[_Race]) -> Finding:
     later, earlier = sides = fault.details.later, fault.details.earlier
     element = launch.element(later.origin, later.address)
@@ -78,6 +104,9 @@ def _explain(launch: LaunchFacts, fault: Fault[_Race]) -> Finding:
     what = f"two programs write {element}" if both_write else f"one program reads {element} and another writes it"
     what = f"two programs write the same value to {element}" if fault.name == "same-value-race" else what
     weaknesses = list(dict.fromkeys(_weaknesses(launch, fault)))
+    help = None if weaknesses else _advice(launch, later, earlier)
+    if flag := _flag_advice(launch, sides):
+        weaknesses, help = [flag[0]], flag[1]
     return Finding(
         fault.name,
         launch.kernel.name,
@@ -88,7 +117,7 @@ def _explain(launch: LaunchFacts, fault: Fault[_Race]) -> Finding:
             *weaknesses,
             *pair_notes(launch, fault.details),
         ],
-        help=None if weaknesses else _advice(launch, later, earlier),
+        help=help,
     )
 
 
@@ -135,6 +164,7 @@ CHECK = Check(
     explainers={
         "data-race": Explainer(_Race, _explain, confirm=_ask_tsan, is_steady=True),
         "same-value-race": Explainer(_Race, _explain, confirm=_ask_tsan, yields_to="data-race", is_steady=True),
+        "undecided-order": Explainer(NoDetails, _note_undecided),
     },
     on_end=_settle_live_reports,
 )

@@ -21,11 +21,14 @@ class TensorFacts:
     storage: range = range(0)
     allocated_at: Frame | None = None
     freed: Lifetime | None = None  # of the storage that a CUDA graph held in its place
+    stand_in: str = ""  # "meta" or "fake", for a tensor that has a shape and no memory
 
     def describe(self) -> str:
         text = f"{self.name} is {self.dtype}{list(self.shape or ())}, strides {self.strides}"
         held, offset = len(self.storage) // self.size, (self.data - self.storage.start) // self.size
-        return text + f", at element {offset} of a storage of {held}" * (held != math.prod(self.shape or ()))
+        return text + f", at element {offset} of a storage of {held}" * (
+            held != math.prod(self.shape or ()) and not self.stand_in
+        )
 
     def offset_of(self, address: int) -> int:
         return (address - self.data) // self.size

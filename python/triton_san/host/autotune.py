@@ -35,7 +35,7 @@ _REJECTIONS = (CompileTimeAssertionFailure, OutOfResources)  # Triton passes ove
 _GPU_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _MOST_WARPS = 32
 _MOST_COMPILERS = 8  # part of each compile holds the GIL, so more would only take memory
-_USABLE, _REJECTED = [1.0] * 3, [math.inf] * 3  # in place of three quantiles of a time
+_USABLE, _PASSED_OVER, _REJECTED = [1.0] * 3, [2.0] * 3, [math.inf] * 3  # in place of three quantiles of a time
 _TUNER = "triton.runtime.autotuner:Autotuner"
 
 patches = Patches()
@@ -310,10 +310,13 @@ def _bench(stock: Any, tuner: Any, /, *args: Any, config: Config, **kwargs: Any)
     call = _Call(tuner, args, kwargs)
     if not fit.fits_all(call, config):
         return _REJECTED
-    if known := _swept(tuner).get(call.key(), {}).get(config):
-        return known
-    with Snapshot(call.named.values()).undoing():
-        return _USABLE if call.trial(config) else _REJECTED
+    timings = _swept(tuner).setdefault(call.key(), {})
+    if config not in timings:
+        if settings.current().autotune == "first" and _USABLE in timings.values():
+            return _PASSED_OVER
+        with Snapshot(call.named.values()).undoing():
+            timings[config] = _USABLE if call.trial(config) else _REJECTED
+    return timings[config]
 
 
 @patches.wrap(f"{_TUNER}.check_disk_cache", "neither read nor write stored autotune results")

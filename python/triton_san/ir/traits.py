@@ -62,9 +62,10 @@ OPERATIONS: dict[str, Traits] = {
     "arith.divsi": _each_lane(2, Trait.DIVIDES | Trait.PASSES_WRAP, _SLOW),
     **_family("arith", "minsi maxsi", _each_lane(2, Trait.PASSES_WRAP)),
     **_family("arith", "andi cmpi", _each_lane(2, Trait.ADDRESSING)),
-    **_family("arith", "ori xori minui maxui shli shrsi shrui", _each_lane(2)),
+    **_family("arith", "ori xori minui maxui shrsi shrui", _each_lane(2)),
+    "arith.shli": _each_lane(2, Trait.WRAPS | Trait.PASSES_WRAP),
     "tile.mulhiui": _each_lane(2),
-    "math.absi": _each_lane(1),
+    "math.absi": _each_lane(1, Trait.PASSES_WRAP),
     "tile.addptr": _each_lane(2, Trait.KEEPS_ORIGIN | _LINEAR),
     "arith.select": _each_lane(3, Trait.MOVES_LANES),
     # Conversions. `san.widen` and `san.narrow` are the steps between floats that need no call.
@@ -103,6 +104,7 @@ OPERATIONS: dict[str, Traits] = {
     **_family("tile", "get_program_id get_num_programs", Traits(Role.QUERY, 0)),
     "san.clock": Traits(Role.QUERY, 0, Trait.VARIES),
     "san.trace": Traits(Role.QUERY, 1),
+    "san.trace_across": Traits(Role.QUERY, None),  # the same for the `original` reduction, scan or gather
     # Every load, store and atomic. Its operands are named: `pointer`, and as needed `mask`, `value`, `expected` and
     # `other`. Its attributes are `operation`, `order`, `scope` and `volatile`. Checks may add to its `facts`,
     # and set some of its `SiteTraits` in `traits`.

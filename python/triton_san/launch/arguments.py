@@ -110,8 +110,9 @@ def _encoder_for(element: str) -> Callable[[Any], int] | None:
         return lambda number: struct.unpack("<Q", struct.pack("<d", number))[0]
     if element == "f32":
         return lambda number: c_uint32.from_buffer(c_float(number)).value
-    dtype = {"f16": torch.float16, "bf16": torch.bfloat16}[element]
-    return lambda number: int(torch.tensor(float(number), dtype=dtype).view(torch.int16)) & 0xFFFF
+    if element == "bf16":  # Triton's launcher cuts the bits off, and doesn't round
+        return lambda number: c_uint32.from_buffer(c_float(number)).value >> 16
+    return lambda number: int(torch.tensor(float(number), dtype=torch.float16).view(torch.int16)) & 0xFFFF
 
 
 def _address_of(pointer: Any) -> int:
@@ -135,6 +136,11 @@ def tensor_facts(name: str, argument: Any) -> TensorFacts:
             range(begin, begin + (begin and storage.nbytes())),
             storages.allocated_at(storage),
             storages.freed_lifetime(storage),
+            stand_in=""
+            if storage.device.type != "meta"
+            else "meta"
+            if type(tensor).__name__ != "FakeTensor"
+            else "fake",
         )
 
 

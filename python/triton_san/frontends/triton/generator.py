@@ -53,6 +53,9 @@ class _Semantic(DescriptorSemantic):
     def mul(self, *args: Any, **kwargs: Any) -> Any:
         return self._arithmetic(super().mul(*args, **kwargs))
 
+    def shl(self, *args: Any, **kwargs: Any) -> Any:
+        return self._arithmetic(super().shl(*args, **kwargs))
+
     def _float_extreme(self, name: str, descriptor: Any, value: Any, offsets: Any) -> Any:
         """Triton cannot turn these into accesses through pointers, so they travel as a marked addition."""
         self._descriptor_atomic_min_max_supported(descriptor.dtype)

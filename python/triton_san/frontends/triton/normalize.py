@@ -158,6 +158,7 @@ _RULES: dict[str, Rewrite] = {
     "tt.split": _split,
     "tt.print": _print,
     "arith.select": _select,
+    "arith.remf": lambda _, op: op.attributes.update(rounds_quotient=True),
     "arith.constant": _constant,
 }
 

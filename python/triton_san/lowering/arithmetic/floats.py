@@ -7,7 +7,7 @@ precision, so for `+ - * /` and square roots that is the correctly rounded resul
 from llvmlite import ir
 
 from triton_san.abi import Level
-from triton_san.ir.core import FLOAT_PREDICATES, Builder, Op, Value
+from triton_san.ir.core import FLOAT_PREDICATES, Builder, Op, Value, constant_of
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.lanes import Lanes
 from triton_san.lowering.emit.registry import elementwise, expansion
@@ -63,10 +63,20 @@ def _reciprocal_root(builder: Builder, op: Op, target: Target) -> Value:
     return builder.apply("arith.divf", one, builder.apply("math.sqrt", *op.operands))
 
 
+def _are_opposites(lowest: Value, highest: Value) -> bool:
+    low, high = constant_of(lowest), constant_of(highest)
+    if low is not None and high is not None:
+        return low ^ high == 1 << lowest.type.bits - 1 and lowest.type.lanes > 1
+    negation = lowest.made_by("arith.subf")
+    return negation is not None and constant_of(negation.operands[0]) == 0 and negation.operands[1] is highest
+
+
 @expansion("tile.clampf")
 def _clamp(builder: Builder, op: Op, target: Target) -> Value:
     value, lowest, highest = op.operands
     kind = "imumf" if op.attributes["propagateNan"] else "numf"
+    if _are_opposites(lowest, highest):  # an H100 has one instruction for this, which turns a NaN into the upper bound
+        return builder.apply(f"arith.max{kind}", builder.apply(f"arith.min{kind}", value, highest), lowest)
     return builder.apply(f"arith.min{kind}", builder.apply(f"arith.max{kind}", value, lowest), highest)
 
 

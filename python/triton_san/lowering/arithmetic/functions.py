@@ -1,5 +1,7 @@
 """Math that the runtime does a whole array at a time: Triton's own functions, and libdevice."""
 
+import math
+
 from llvmlite import ir
 
 from triton_san.ir.core import Builder, Op, UnsupportedError, Value
@@ -12,16 +14,26 @@ from triton_san.lowering.emit.lanes import Lanes
 from triton_san.lowering.emit.registry import elementwise, expansion, statement
 from triton_san.target import Target
 
-_MATH = {
-    **{f"math.{name}": name for name in ("exp", "exp2", "log", "log2", "sin", "cos", "erf")},
-    "arith.remf": "fmod",
-}
+_MATH = {f"math.{name}": name for name in ("exp", "exp2", "log", "log2", "sin", "cos", "erf")}
 
 
 @expansion(*_MATH)
 def _math(builder: Builder, op: Op, target: Target) -> Value:
     wide = in_single_precision(builder, op, target)
     return wide or builder.function(libdevice_name(_MATH[op.name], op.result), op.operands, op.result.type.element)
+
+
+@expansion("arith.remf")
+def _remainder(builder: Builder, op: Op, target: Target) -> Value:
+    """Triton's `%` is not `fmod` on NVIDIA's cards: it `rounds_quotient`, so with a large one it is far off."""
+    if wide := in_single_precision(builder, op, target):
+        return wide
+    x, y = op.operands
+    if "rounds_quotient" not in op.attributes:
+        return builder.function(libdevice_name("fmod", x), op.operands, x.type.element)
+    quotient = builder.function(libdevice_name("trunc", x), [builder.apply("arith.divf", x, y)], x.type.element)
+    left = builder.apply("math.fma", builder.apply("arith.negf", quotient), y, x)
+    return builder.select(builder.compare("oeq", builder.apply("math.absf", y), math.inf), x, left)
 
 
 @expansion("tile.extern_elementwise")

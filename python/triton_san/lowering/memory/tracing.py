@@ -4,6 +4,7 @@ The proof is a bound on magnitudes, one scalar operation for each of the kernel'
 least 1, so they only grow along `+` and `*`, and it is enough to test the last.
 """
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 
@@ -11,7 +12,7 @@ from llvmlite import ir
 
 from triton_san.abi import Opcode, Step
 from triton_san.analysis.masks import Condition
-from triton_san.analysis.wraps import SAME_NUMBER, WRAPPING, carried_operands
+from triton_san.analysis.wraps import SAME_NUMBER, WRAPPING, carried_operands, combiner_of
 from triton_san.ir.core import PREDICATES, Op, Value, constant_of
 from triton_san.ir.views import View
 from triton_san.lowering.emit import llvm
@@ -19,6 +20,7 @@ from triton_san.lowering.emit.function import Function
 from triton_san.lowering.emit.registry import statement
 
 _INFINITY = llvm.DOUBLE(float("inf"))
+_WIDEST_SHIFT = 63
 
 
 def may_have_wrapped(function: Function, values: Sequence[Value]) -> ir.Value | None:
@@ -48,6 +50,8 @@ def _bound(function: Function, value: Value) -> ir.Value:
         builder, op = function.builder, value.op
         if op and op.name == "san.view":
             bound = _bound(function, op.operands[0])
+        elif op and op.name == "arith.shli" and carried_operands(op):
+            bound = builder.fmul(_bound(function, op.operands[0]), _largest_factor(function, op.operands[1]))
         elif op and op.name in WRAPPING and carried_operands(op):
             bound = (builder.fmul if op.name == "arith.muli" else builder.fadd)(
                 *(_bound(function, operand) for operand in op.operands)
@@ -57,6 +61,15 @@ def _bound(function: Function, value: Value) -> ir.Value:
             bound = bound if risk is None else builder.select(risk, _INFINITY, bound)
         function.facts[_bound, value] = bound
     return function.facts[_bound, value]
+
+
+def _largest_factor(function: Function, amount: Value) -> ir.Value:
+    """By which a left shift may multiply."""
+    builder = function.builder
+    if (known := constant_of(amount)) is not None:
+        return llvm.DOUBLE(2.0 ** min(abs(known), _WIDEST_SHIFT))
+    most = builder.intrinsic("minnum", _measure(function, amount), llvm.DOUBLE(_WIDEST_SHIFT))
+    return builder.uitofp(builder.shl(llvm.i64(1), builder.fptoui(most, llvm.I64)), llvm.DOUBLE)
 
 
 def _measure(function: Function, value: Value) -> ir.Value:
@@ -81,11 +94,13 @@ def _measure(function: Function, value: Value) -> ir.Value:
     return builder.sitofp(largest, llvm.DOUBLE)
 
 
-_SIGNS = {"arith.addi": "+", "arith.subi": "-", "arith.muli": "*"}
+_SIGNS = {"arith.addi": "+", "arith.subi": "-", "arith.muli": "*", "arith.shli": "<<"}
 _OPCODES = {
     "arith.addi": Opcode.ADD,
     "arith.subi": Opcode.SUBTRACT,
     "arith.muli": Opcode.MULTIPLY,
+    "arith.shli": Opcode.SHIFT_LEFT,
+    "math.absi": Opcode.ABSOLUTE,
     "tile.addptr": Opcode.ADVANCE,
     "arith.divsi": Opcode.DIVIDE,
     "arith.minsi": Opcode.MINIMUM,
@@ -140,10 +155,24 @@ class Expression:
         return self._step(Opcode.TILE if scalar is None else Opcode.SCALAR, bits, lanes, operands, value.type.size)
 
     def _site_of(self, op: Op) -> int:
-        sites = self.function.facts.maps[-1]
+        sites, combiner = self.function.facts.maps[-1], combiner_of(op)
         if op not in sites:
-            sites[op] = self.function.add_site(op.stack, op.result.type, facts={"operator": _SIGNS[op.name]})
+            facts = {"operator": _SIGNS[combiner or op.name], "folds": bool(combiner)}
+            sites[op] = self.function.add_site(op.stack, op.result.type, facts=facts)
         return sites[op]
+
+    def add_across(self, op: Op, operands: Sequence[Value]) -> None:
+        """A reduction, a scan or a gather."""
+        steps, type, axis = list(map(self.add, operands)), op.result.type, op.attributes["axis"]
+        shape, table, combiner = operands[0].type.shape, len(self.function.traces), combiner_of(op)
+        own = int(op.attributes.get("reverse", False)) if combiner else type.shape[axis]
+        self.function.traces += [shape[axis], math.prod(shape[axis + 1 :]), own]
+        if not combiner:
+            self._step(Opcode.GATHER, type.bits, type.lanes, [*steps, table])
+            return
+        site = self._site_of(op) if combiner in WRAPPING and type.bits < 64 else 0
+        opcode = Opcode.SCAN if op.name == "tile.scan" else Opcode.REDUCE
+        self._step(opcode, type.bits, type.lanes, [*steps, _OPCODES[combiner], table], site)
 
     def add_conditions(self, conditions: Sequence[Condition], lanes: int) -> None:
         """Each is a scalar or an ordering of signed integers."""
@@ -172,10 +201,20 @@ class Expression:
         return function.call(entry, [function.worker, position, leaves], llvm.I64)
 
 
-@statement("san.trace")
+def _risk_across(function: Function, op: Op, source: Value) -> ir.Value | None:
+    builder, combiner = function.builder, combiner_of(op)
+    if combiner not in WRAPPING or source.type.bits == 64:
+        return may_have_wrapped(function, [source])
+    if combiner == "arith.muli":
+        return llvm.I1(1)
+    most = 2.0 ** (source.type.bits - 1) / source.type.shape[op.attributes["axis"]]
+    return builder.fcmp_ordered(">=", _bound(function, source), llvm.DOUBLE(most))
+
+
+@statement("san.trace", "san.trace_across")
 def _trace(function: Function, op: Op) -> None:
-    builder, value = function.builder, op.operands[0]
-    risk = may_have_wrapped(function, [value])
+    builder, value, original = function.builder, op.operands[0], op.attributes.get("original")
+    risk = _risk_across(function, original, value) if original else may_have_wrapped(function, [value])
     if risk is None:
         function.values[op.result] = llvm.i64(0)
         return
@@ -183,6 +222,9 @@ def _trace(function: Function, op: Op) -> None:
     builder.store(llvm.i64(0), slot)
     with function.rarely(risk):
         expression = Expression(function)
-        expression.add(value)
+        if original:
+            expression.add_across(original, op.operands)
+        else:
+            expression.add(value)
         builder.store(expression.trace("trace_wraps"), slot)
     function.values[op.result] = builder.load(slot, typ=llvm.I64)
