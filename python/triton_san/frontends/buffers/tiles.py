@@ -286,6 +286,24 @@ class Tiles(Builder):
     def reinterpret(self, tile: Tile, element: str, unsigned: bool = False) -> Tile:
         return Tile(self.cast("arith.bitcast", tile.value, element), tile.axes, unsigned or element == "i1")
 
+    def join_bits(self, parts: Sequence[Tile]) -> Tile:
+        if len(parts) == 1:
+            return parts[0]
+        bits = parts[0].value.type.bits
+        words = (
+            self.convert(self.reinterpret(part, f"i{bits}", True), f"i{bits * len(parts)}", True) for part in parts
+        )
+        shifted = (self.binary("shl", word, bits * number) for number, word in enumerate(words))
+        return reduce(lambda low, high: self.binary("or", low, high), shifted)
+
+    def split_bits(self, tile: Tile, count: int) -> list[Tile]:
+        if count == 1:
+            return [tile]
+        bits = tile.value.type.bits
+        word = self.reinterpret(tile, f"i{bits}", True)
+        shifted = (self.binary("shr", word, bits // count * number) for number in range(count))
+        return [self.convert(part, f"i{bits // count}", True) for part in shifted]
+
     # Across lanes
 
     def unpadded(self, axes: Iterable[Axis]) -> list[Tile]:

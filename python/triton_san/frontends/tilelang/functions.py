@@ -187,15 +187,15 @@ def _count_bits(context: Context, call: Node) -> Tile:
 def _reinterpret(context: Context, call: Node) -> Tile:
     wanted, lanes = context.dtype(call), context.lanes_of(call.args[0])
     pieces = max(lanes[0].value.type.bits // wanted.bits, 1)
-    parts = [part for tile in lanes for part in memory.split_bits(context, tile, pieces)]
+    parts = [part for tile in lanes for part in context.split_bits(tile, pieces)]
     count, lane = len(parts) // wanted.lanes, context.lane % wanted.lanes
-    whole = memory.join_bits(context, parts[lane * count : (lane + 1) * count])
+    whole = context.join_bits(parts[lane * count : (lane + 1) * count])
     return context.reinterpret(whole, wanted.element, wanted.unsigned)
 
 
 @rule("tl.pack_b16", "tl.pack_b8x4")
 def _pack(context: Context, call: Node) -> Tile:
-    return context.cast_to(memory.join_bits(context, [context.evaluate(node) for node in call.args]), call)
+    return context.cast_to(context.join_bits([context.evaluate(node) for node in call.args]), call)
 
 
 @rule("tirx.large_uint_imm")

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from functools import reduce
 
 from tvm.tirx.stmt_functor import post_order_visit
 
@@ -257,28 +256,8 @@ def _load_own(context: Context, place: Place, touch: Touch) -> Tile:
             with context.under(*inside):
                 _touch(context, storage, indices, touch)
             parts.append(storage.buffer.read(indices, facts, excused))
-    value = context.reinterpret(join_bits(context, parts), dtype.element, dtype.unsigned)
+    value = context.reinterpret(context.join_bits(parts), dtype.element, dtype.unsigned)
     return context.choose(excused, context.like(value, 0), value) if excused else value
-
-
-def join_bits(context: Context, parts: Sequence[Tile]) -> Tile:
-    if len(parts) == 1:
-        return parts[0]
-    bits = parts[0].value.type.bits
-    words = (
-        context.convert(context.reinterpret(part, f"i{bits}", True), f"i{bits * len(parts)}", True) for part in parts
-    )
-    shifted = (context.binary("shl", word, bits * number) for number, word in enumerate(words))
-    return reduce(lambda low, high: context.binary("or", low, high), shifted)
-
-
-def split_bits(context: Context, tile: Tile, count: int) -> list[Tile]:
-    if count == 1:
-        return [tile]
-    bits = tile.value.type.bits
-    word = context.reinterpret(tile, f"i{bits}", True)
-    shifted = (context.binary("shr", word, bits // count * number) for number in range(count))
-    return [context.convert(part, f"i{bits // count}", True) for part in shifted]
 
 
 def _store_own(context: Context, place: Place, value: Tile) -> None:
@@ -290,7 +269,7 @@ def _store_own(context: Context, place: Place, value: Tile) -> None:
             context.learn_that_varies(place.buffer.data)
     with _writing(context, place):
         parts = _parts(context, place, storage)
-        for indices, part in zip(parts, split_bits(context, value, len(parts)), strict=True):
+        for indices, part in zip(parts, context.split_bits(value, len(parts)), strict=True):
             _touch(context, storage, indices, Touch.WRITE, part)
             held = part if part.element == storage.buffer.element else context.reinterpret(part, storage.buffer.element)
             storage.buffer.write(indices, held)

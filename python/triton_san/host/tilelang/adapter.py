@@ -21,7 +21,7 @@ from triton_san.host.tilelang.signature import Signature, Tensor
 from triton_san.host.tilelang.values import Values, formula_of
 from triton_san.ir.core import Kernel, UnsupportedError, walk
 from triton_san.launch.arguments import Parameter
-from triton_san.launch.execution import Executable
+from triton_san.launch.execution import Executable, Source
 from triton_san.report.recorder import recorder
 from triton_san.target import Target
 
@@ -143,7 +143,7 @@ class Adapter(BaseKernelAdapter):
 
         names = [variable if isinstance(variable, str) else str(variable.name) for variable in variables]
         parameters = [Parameter(one, "", operator.itemgetter(number)) for number, one in enumerate(names)]
-        executable = Executable(build(target)[1], parameters, target, build, lambda arguments: {})
+        executable = Executable(build(target)[1], parameters, target, build, lambda _: {}, Source(key, read_kernel))
         bound = bindings_in(node)
         extents = [formula_of(bound[tag]) if (tag := f"blockIdx.{axis}") in bound else lambda _: 1 for axis in "xyz"]
         waits_for_grid = any(variable is GRID_COUNTER for variable in variables)

@@ -1,0 +1,76 @@
+"""TMA's tensor descriptors, as pointers and masks."""
+
+import math
+from dataclasses import dataclass
+
+from triton_san.abi import Operation
+from triton_san.frontends.buffers.tiles import Tile, Tiles
+from triton_san.frontends.gluon.shared import axes_for, scalar
+from triton_san.ir.core import Kernel, Op, Value
+from triton_san.ir.types import BOOL, I64, Type
+
+_NAN_PADDING = 2
+
+
+@dataclass(frozen=True)
+class Descriptor:
+    base: Value
+    shape: list[Value]
+    strides: list[Value]
+    pads_with_nan: Value | bool
+    block: Type
+
+    @classmethod
+    def made_by(cls, op: Op) -> "Descriptor":
+        block = op.result.type.pointee
+        assert block
+        base, *sizes = op.operands
+        rank = len(block.shape)
+        return cls(base, sizes[:rank], sizes[rank:], op.attributes.get("padding") == _NAN_PADDING, block)
+
+    def access(
+        self, tiles: Tiles, operation: Operation, starts: list[Value], value: Value | None = None
+    ) -> Value | None:
+        """What lies outside the descriptor's shape is skipped."""
+        axes, inside = axes_for(self.block.shape), []
+        pointers = tiles.splat(self.base, self.block.shape)
+        for axis, start, extent, stride in zip(axes, starts, self.shape, self.strides, strict=True):
+            index = tiles.binary("add", tiles.convert(scalar(tiles, start), "i64"), tiles.position(axis))
+            inside += [tiles.test("ge", index, 0), tiles.test("lt", index, tiles.convert(scalar(tiles, extent), "i64"))]
+            offset = index if axis is axes[-1] else tiles.binary("mul", index, scalar(tiles, stride))
+            pointers = tiles.value("tile.addptr", [pointers, tiles.spread(offset, axes)], pointers.type)
+        named = {"pointer": pointers, "mask": tiles.spread(tiles.all_of([*tiles.conditions, *inside]), axes)}
+        if value:
+            named["value"] = tiles.reshape(value, self.block.shape)
+        else:
+            named["other"] = tiles.spread(self._padding(tiles), axes)
+        return access(tiles, operation, named, self.block)
+
+    def _padding(self, tiles: Tiles) -> Tile:
+        zero, chosen = tiles.number(self.block.element, 0), self.pads_with_nan
+        flag = scalar(tiles, chosen) if isinstance(chosen, Value) else tiles.number("i1", chosen)
+        return tiles.choose(flag, tiles.like(zero, math.nan), zero) if zero.is_float else zero
+
+
+def access(tiles: Tiles, operation: Operation, named: dict[str, Value], type: Type) -> Value | None:
+    types = [] if operation == Operation.STORE else [type]
+    op = tiles.op("san.access", [], types, operation=operation, order="relaxed", scope="gpu", volatile=False)
+    op.named = named
+    return op.result if types else None
+
+
+def expand_parameters(kernel: Kernel) -> dict[Value, Descriptor]:
+    """Each descriptor becomes the parameters that launch/arguments.py passes for one."""
+    descriptors, parameters = {}, []
+    for parameter in kernel.parameters:
+        if parameter.type.element != "tensordesc":
+            parameters.append(parameter)
+            continue
+        block = parameter.type.pointee
+        assert block
+        base, padding = Value(Type("ptr", pointee=block.with_shape(())), name=parameter.name), Value(BOOL)
+        shape, strides = ([Value(I64) for _ in block.shape] for _ in range(2))
+        descriptors[parameter] = Descriptor(base, shape, strides, padding, block)
+        parameters += [base, *shape, *strides, padding]
+    kernel.body[0].arguments = parameters
+    return descriptors
