@@ -12,6 +12,7 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 UNKNOWN_ORIGIN = -1
 UNBOUNDED = (1 << 63) - 1
+ASYNC_WORDS = 2048  # of scratch memory, for the books on a program's asynchronous operations
 NO_LOOP, NO_PROGRAM = -1, -2  # in place of the site of the loop in which a program stands
 
 # What a compiled kernel exports: its entry and accessors, slots for the functions that it imports, and `Seen` flags.
@@ -90,6 +91,31 @@ class Touch(IntEnum):
     READ_BY_ALL = 1  # any thread may read any lane, as in a matrix product
     WRITE = 2
     UPDATE = 3  # atomically
+
+
+class Async(IntEnum):
+    """What the check of asynchronous operations is told of a program."""
+
+    # On shared memory, with an address and the bits of it that vary. A TMA load has its barrier too.
+    READ = 0
+    WRITE = 1
+    COPY = 2
+    LOAD_TENSOR = 3
+    STORE_TENSOR = 4
+    MULTIPLY = 5
+    # On groups of those. A wait has how many it may leave pending.
+    COMMIT_COPIES = 6
+    COMMIT_PRODUCTS = 7
+    WAIT_FOR_COPIES = 8
+    WAIT_FOR_STORES = 9
+    WAIT_FOR_PRODUCTS = 10
+    # On an mbarrier, with its address and then a count of arrivals or bytes, or a phase.
+    INITIALIZE = 11
+    EXPECT = 12
+    ARRIVE = 13
+    DELIVER = 14
+    ARRIVE_AFTER_COPIES = 15
+    WAIT = 16
 
 
 class Status(IntEnum):

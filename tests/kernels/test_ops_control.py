@@ -9,11 +9,7 @@ import torch
 import triton
 import triton.language as tl
 from oracle import DEVICE, assert_same, check, make_kernel, needs, type_name
-from triton.experimental import gluon
 from triton.language.extra import cuda
-
-from triton_san.ir.core import UnsupportedError
-from triton_san.report.recorder import recorder
 
 pytestmark = pytest.mark.only("asan")
 
@@ -221,16 +217,3 @@ def test_device_print(capfd):
         "pid (0, 0, 0) idx (0) bits: 0xbc00",
         "pid (0, 0, 0) idx (1) bits: 0x4000",
     }
-
-
-def test_gluon_is_refused_and_noted_as_unchecked(monkeypatch):
-    @gluon.jit
-    def kernel(out):
-        gluon.language.store(out, 1.0)
-
-    notes = []
-    monkeypatch.setattr(recorder, "note_unchecked", notes.append)
-    with pytest.raises(UnsupportedError, match="cannot run Gluon kernels") as error:
-        kernel[(1,)](torch.zeros(1))
-    assert notes == [str(error.value)]
-    assert notes[0].endswith(f"test_ops_control.py:{kernel.fn.__code__.co_firstlineno + 1}:5 in kernel")

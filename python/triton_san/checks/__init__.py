@@ -38,6 +38,7 @@ _INDEX = (
     "barriers",
     "buffers",
     "sum_order",
+    "asynchrony",
     "deadlocks",
     "timeouts",
     "streams",

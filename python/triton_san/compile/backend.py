@@ -45,6 +45,7 @@ class TritonOptions:
     arch: str = ""
     instrumentation_mode: str = ""
     fpsan_homomorphic_casts: bool = False
+    enable_iisan: bool = False
     sanitizer: str | None = None
 
     def __post_init__(self) -> None:

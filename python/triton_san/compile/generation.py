@@ -7,6 +7,7 @@ from typing import Any
 
 from triton.compiler.errors import CompileTimeAssertionFailure
 
+from triton_san.ir.core import UnsupportedError
 from triton_san.patching import Patches
 from triton_san.process.progress import ticking
 from triton_san.report.recorder import recorder
@@ -44,10 +45,14 @@ def step(name: str | None = None) -> Iterator[None]:
         # A static assertion rules the kernel out on a GPU too, so there is nothing to check.
         if not any(isinstance(cause, CompileTimeAssertionFailure) for cause in causes):
             reason = str(getattr(causes[-1], "error_message", None) or causes[-1]).strip().partition("\n")[0]
+            for refusal in (causes[-1], causes[-1].__context__):
+                if isinstance(refusal, UnsupportedError):
+                    reason = " ".join(str(refusal).split())  # with its line
             recorder.note_unchecked(f"{name} did not compile: {reason or type(causes[-1]).__name__}")
         raise
 
 
+@patches.wrap("triton.experimental.gluon._runtime:GluonASTSource.make_ir", "notice a kernel that fails to compile")
 @patches.wrap("triton.compiler.compiler:ASTSource.make_ir", "notice a kernel that fails to compile")
 def _make_ir(stock: Callable[..., Any], source: Any, target: Any, options: Any, *args: Any, **kwargs: Any) -> Any:
     if not hasattr(options, "sanitizer"):

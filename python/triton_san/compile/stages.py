@@ -12,16 +12,14 @@ from triton_san.frontends.triton.normalize import read_kernel
 
 
 def stages(language: Language, options: CompileOptions) -> dict[str, Callable[[Any, dict[str, Any]], Any]]:
-    if language != Language.TRITON:
-        # The front end refuses Gluon, and can name the kernel. Triton first looks for its stage, by either name.
-        return dict.fromkeys(("glir", "ttgir"), lambda module, _: module)
+    is_gluon = language == Language.GLUON
     toolchain.warm_up()
     generation.patches.apply()
 
     def simplify(module: Any, metadata: dict[str, Any]) -> Any:
         metadata["reads_warps"] = generation.has_read_warps()
         metadata["descriptors"] = descriptors.count_made(module)
-        return generator.simplify(module)
+        return (generator.simplify_gluon if is_gluon else generator.simplify)(module)
 
     def to_llvm(module: Any, metadata: dict[str, Any]) -> str:
         metadata["generic_ttir"] = generator.print_generic(module)
@@ -33,4 +31,6 @@ def stages(language: Language, options: CompileOptions) -> dict[str, Callable[[A
     def link(text: str, metadata: dict[str, Any]) -> bytes:
         return toolchain.build(text, options.target(metadata["name"], metadata["debug"]))
 
-    return {name: generation.step()(stage) for name, stage in (("ttir", simplify), ("llir", to_llvm), ("so", link))}
+    # Triton looks for the first stage by the name that its version gives the language's IR.
+    first = {"glir": lambda module, _: module, "ttgir": simplify} if is_gluon else {"ttir": simplify}
+    return {name: generation.step()(stage) for name, stage in (first | {"llir": to_llvm, "so": link}).items()}

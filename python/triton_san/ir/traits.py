@@ -122,7 +122,7 @@ OPERATIONS: dict[str, Traits] = {
     "san.buffer_read": _each_lane(2, cost=0),
     "san.scatter": Traits(Role.MIXING, 0),
     "san.shadow": Traits(Role.QUERY, 0, Trait.VARIES),
-    **_family("san", "buffer_index buffer_touch buffer_barrier", Traits(Role.CLAIM, None)),
+    **_family("san", "buffer_index buffer_touch buffer_barrier async", Traits(Role.CLAIM, None)),
     # A `san.descriptor` says that one is made, or stands before the access that it serves: its `event` is "made",
     # "loaded" or "stored". Its operands are the shape, the strides, and the base or the offsets. It has the `size` of
     # an element, and a `block`.

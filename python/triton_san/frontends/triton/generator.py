@@ -13,7 +13,7 @@ from types import ModuleType
 from typing import Any
 
 import triton.language as tl
-from triton._C.libtriton import ir, passes
+from triton._C.libtriton import ir, nvidia, passes
 from triton.compiler import code_generator
 
 from triton_san.frontends.triton import lines
@@ -22,7 +22,6 @@ from triton_san.frontends.triton.normalize import EXTREME_PREFIX, HINT_PREFIX
 from triton_san.frontends.triton.parser import FUNCTIONS_ATTRIBUTE
 from triton_san.ir.core import UNSIGNED_ATTRIBUTE, Frame, SourceFunction, UnsupportedError
 from triton_san.patching import Patches
-from triton_san.report.recorder import recorder
 
 _NOTES_KEY = "triton_san"
 
@@ -97,6 +96,10 @@ class _ClaimKeepingSemantic(_Semantic):
         return self.tensor(self.builder.create_assert(cond.handle, str(msg)), tl.void)
 
 
+def _for_gluon(ours: type, gluons: type) -> type:
+    return type(ours.__name__, (ours, gluons), {})
+
+
 def _is_block_pointer(value: Any) -> bool:
     if isinstance(value, tl.tensor):
         return bool(value.type.is_ptr() and value.type.element_ty.is_block())
@@ -105,19 +108,18 @@ def _is_block_pointer(value: Any) -> bool:
 
 class _Generator(code_generator.CodeGenerator):
     caller_context: Any
+    semantic: Any
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.notes: _Notes | None = kwargs["codegen_fns"].get(_NOTES_KEY)
         self.columns_count_from_zero = not hasattr(self, "begin_col")
-        if self.notes and self.is_gluon:
-            place = Frame(self.jit_fn.__name__, self.file_name, self.begin_line + 1, self._indent() + 1)
-            error = UnsupportedError("Gluon kernels, which are written for one GPU's hardware", (place,))
-            recorder.note_unchecked(str(error))
-            raise error
         if self.notes:
-            self.semantic = (_ClaimKeepingSemantic if self.notes.keeps_claims else _Semantic)(self.builder)
+            semantic = _ClaimKeepingSemantic if self.notes.keeps_claims else _Semantic
+            self.semantic = (_for_gluon(semantic, type(self.semantic)) if self.is_gluon else semantic)(self.builder)
             self.semantic.arch = self.notes.arch
+        if self.notes and self.is_gluon and self.is_kernel:
+            nvidia.load_dialects(self.context)
 
     def _indent(self) -> int:
         definition = re.search(r"^([ \t]*)def\s", "".join(self.jit_fn.raw_src), re.MULTILINE)
@@ -175,7 +177,7 @@ class _Generator(code_generator.CodeGenerator):
             text = json.dumps({"functions": functions, "columns_count_from_zero": self.columns_count_from_zero})
             self.module.set_attr(FUNCTIONS_ATTRIBUTE, self.builder.get_string_attr(text))
 
-    def call_Function(self, node: ast.AST, fn: Any, args: Any, kws: dict[str, Any]) -> Any:
+    def call_Function(self, node: ast.expr, fn: Any, args: Any, kws: dict[str, Any]) -> Any:
         # Kernels everywhere count on a block pointer's padding being zero without asking, as it is.
         pointer = (args[0] if args else kws.get("pointer")) if self.notes and fn is tl.load else None
         pads = len(args) < 5 and kws.get("boundary_check", len(args) == 4) if _is_block_pointer(pointer) else False
@@ -184,6 +186,10 @@ class _Generator(code_generator.CodeGenerator):
         # Triton gives a body only to those of libdevice's portable names that it finds as globals or attributes.
         if self.notes and (bodies := module_map().get(getattr(fn, "__module__", ""))):
             fn = getattr(bodies, fn.__name__)
+        if self.notes and self.is_gluon and getattr(fn, "__name__", "") == "warp_specialize":  # which loses its line
+            line, column = self.begin_line + node.lineno, self._indent() + node.col_offset + 1
+            place = Frame(self.jit_fn.__name__, self.file_name, line, column)
+            raise UnsupportedError("Gluon's warp specialisation", (place,))
         if self.notes and fn is tl.map_elementwise:
             return self._call_mapped(node, fn, args, kws)
         return super().call_Function(node, fn, args, kws)
@@ -219,6 +225,19 @@ def simplify(module: Any) -> Any:
         passes.ttir.add_rewrite_tensor_pointer(manager)
     passes.ttir.add_rewrite_tensor_descriptor_to_pointer(manager)
     passes.common.add_canonicalizer(manager)
+    passes.common.add_cse(manager)
+    passes.common.add_symbol_dce(manager)
+    manager.run(module, "triton-san")
+    return module
+
+
+def simplify_gluon(module: Any) -> Any:
+    """Layouts are resolved only for the errors that a GPU's compiler would raise."""
+    manager = ir.pass_manager(module.context)
+    passes.gluon.add_inliner(manager)
+    passes.gluon.add_infer_coalesced_encodings(manager)
+    passes.gluon.add_resolve_auto_encodings(manager)
+    passes.gluon.add_canonicalizer(manager)
     passes.common.add_cse(manager)
     passes.common.add_symbol_dce(manager)
     manager.run(module, "triton-san")

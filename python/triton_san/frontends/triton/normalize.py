@@ -1,6 +1,7 @@
 """Translates a parsed module of Triton's into one function of our IR, which has fewer kinds of operation."""
 
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ HINT_PREFIX = "triton-san hint:"
 DESCRIPTOR_PREFIX = "triton-san descriptor:"
 EXTREME_PREFIX = "triton-san extreme:"
 
+_GLUON_COUNTS = re.compile(r'"ttg\.num-(warps|ctas)" = (\d+)')
 _ORDERS = {1: "relaxed", 2: "acquire", 3: "release", 4: "acq_rel"}
 _SCOPES = {1: "gpu", 2: "cta", 3: "sys"}
 _UPDATES = {
@@ -202,4 +204,9 @@ def read_kernel(text: str) -> Kernel:
         ours = "san.assume" if op.name == "llvm.intr.assume" else op.name.replace("tt.", "tile.", 1)
         op.name = ours if ours in OPERATIONS else op.name  # the verifier refuses the others, by Triton's name
     gather_lines(entry.regions[0])
-    return Kernel(entry.attributes["sym_name"], entry.stack, entry.regions[0], sources)
+    kernel = Kernel(entry.attributes["sym_name"], entry.stack, entry.regions[0], sources)
+    if counts := dict(_GLUON_COUNTS.findall(text)):
+        from triton_san.frontends.gluon.operations import translate
+
+        translate(kernel, int(counts["warps"]), int(counts["ctas"]))
+    return kernel

@@ -32,8 +32,12 @@ def _unquote(token: str) -> str:
 
 @cache
 def _type(text: str) -> Type:
-    if tensor := re.fullmatch(r"tensor<((?:\d+x)*)(.*)>", text):
+    if tensor := re.fullmatch(r"tensor<((?:\d+x)*)(.*?)(?:,#.*)?>", text):  # Gluon adds a layout
         return _type(tensor[2]).with_shape(tuple(map(int, tensor[1].split("x")[:-1])))
+    if handle := re.fullmatch(r"!tt\w*\.(memdesc|tensordesc)<(?:tensor<(.*)>|(.*))>", text):  # see frontends/gluon/
+        return Type(handle[1], pointee=_type(re.sub(r"x[su]i", "xi", f"tensor<{handle[2] or handle[3]}>")))
+    if text == "!ttg.async.token":
+        return Type("i1")
     if pointer := re.fullmatch(r"!tt\.ptr<(.*?)(?:,[\w\"]+)?>", text):
         return Type("ptr", pointee=_type(pointer[1]))
     if text in FLOAT_FORMATS or re.fullmatch(r"i\d+", text):
