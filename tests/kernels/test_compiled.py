@@ -182,11 +182,41 @@ def test_own_kernel_is_reported_in_its_file_and_each_config_runs_once(found, lau
     assert finding.sites[0].stack[0].line == inspect.getsourcelines(load_block.fn)[1] + 2
 
 
+@triton.jit
+def fill_half(out_ptr):
+    tl.store(out_ptr + tl.arange(0, 2), 1.0)
+
+
+@asan
+def test_unwritten_values_may_be_copied_but_not_computed_on(found):
+    @torch.compile(fullgraph=True)
+    def partly_written(x):
+        copied, summed = torch.empty(9, device="cuda"), torch.empty(4, device="cuda")
+        copied[:4] = x
+        fill_half[(1,)](summed)
+        return copied, summed.sum()
+
+    partly_written(randn(4))
+    assert {(finding.kind, users_frames(finding)[0].source.strip()) for finding in found} == {
+        ("uninitialized-value", "return copied, summed.sum()")
+    }
+
+
+@asan
+def test_dry_run_trains_on_tensors_that_take_no_memory(found, launched):
+    from triton_san.host.dry import dry_run
+
+    with dry_run():
+        x, w = randn(1 << 11, 1 << 10), randn(1 << 10, 1 << 14, requires_grad=True)
+        torch.compile(lambda: (x @ w).softmax(-1))().sum().backward()
+    assert w.grad.shape == w.shape and any("softmax_backward" in name for name in launched) and not found
+
+
 @tsan
 def test_max_autotune_runs_each_template_config_once(found, launched):
     x, w = randn(9, 16), randn(16, 17)
     torch.testing.assert_close(torch.compile(lambda: (x @ w).relu(), mode="max-autotune")(), (x @ w).relu())
-    assert launched.count("triton_mm") > 1 and launched[-1].startswith("triton_tem_") and not found
+    assert launched.count("triton_mm") > 1 and launched[-1].startswith("triton_tem_fused_mm_relu") and not found
 
 
 @asan

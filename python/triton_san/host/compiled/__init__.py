@@ -34,6 +34,7 @@ def _adapt_compiler() -> None:
 
 
 def install() -> None:
+    before_import("helion", lambda: import_module(f"{__name__}.helion").use_default_configs())
     if settings.current().eager or not is_supported():
         from triton_san.host.compiled import eager
 

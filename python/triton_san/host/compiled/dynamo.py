@@ -7,7 +7,7 @@ from types import CodeType
 from typing import Any
 
 from triton_san.host.compiled.fallback import note_eager
-from triton_san.host.cuda.fakes import is_real_and_on_device, stands_for_python_value
+from triton_san.host.cuda.fakes import device_index, stands_for_python_value
 from triton_san.host.interception import Function, intercepted, interceptor
 from triton_san.patching import Patches
 from triton_san.report.finding import Frame
@@ -29,8 +29,8 @@ def _ignoring_interceptor(stock: Function) -> Function:
 patches.replace("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "give a backend the device")(intercepted)
 
 
-def _is_on_side(on_device: bool, tensor: Any) -> bool:
-    return is_real_and_on_device(tensor) == on_device
+def _is_on(index: int | None, tensor: Any) -> bool:
+    return device_index(tensor) == index
 
 
 @patches.wrap("torch._dynamo.guards:GuardBuilder.TENSOR_MATCH", "compile again for a tensor on the other side")
@@ -38,9 +38,9 @@ def _guard_side(stock: Function, builder: Any, guard: Any, value: Any = None) ->
     stock(builder, guard, value)
     tensor = builder.get(guard) if value is None else value() if callable(value) else value
     if not stands_for_python_value(guard.originating_source) and not builder.check_fn_manager.output_graph.export:
-        on_device = is_real_and_on_device(tensor)
-        text = [f"{guard.name}.is_cuda == {on_device}"]
-        builder.get_guard_manager(guard).add_lambda_guard(partial(_is_on_side, on_device), text, guard.user_stack)
+        index = device_index(tensor)
+        text = [f"{guard.name}.device.index == {index}"]
+        builder.get_guard_manager(guard).add_lambda_guard(partial(_is_on, index), text, guard.user_stack)
 
 
 def _run_eagerly(for_good: bool) -> Any:

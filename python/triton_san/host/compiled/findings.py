@@ -11,12 +11,14 @@ from types import FrameType
 
 import msgspec
 
-from triton_san.host.compiled import origins
+from triton_san.host.compiled import helion, origins
 from triton_san.host.compiled.inductor import cache_folder
 from triton_san.report.finding import Finding, Frame, Site
 from triton_san.report.recorder import recorder
 
 _GENERATED_NAME = re.compile(r"c[a-z2-7]{51}\.py")  # Inductor names a file by a digest of its text
+# A line that moves a value, and what it uses besides: a condition or an address
+_COPY = re.compile(r"(\w+ = tl\.where\(|tl\.store\()(?P<uses>[^,]*)|\w+ = (\w+\.to|tl\.broadcast_to)\(")
 
 Places = list[tuple[str, str, int]]
 
@@ -31,9 +33,9 @@ class _Call:
     inputs: list[str] = field(default_factory=list)
     is_own: bool = False
 
-    def places_of(self, line: str) -> Places:
-        key = origins.line_key(line)
-        return next((places for places, keys in self.lines if key in keys), self.call)
+    def places_of(self, generated: Frame) -> Places:
+        key = origins.line_key(generated.source)
+        return next((places for places, keys in self.lines if key in keys), self.call) or helion.places_of(generated)
 
 
 _latest_calls: dict[str, _Call] = {}  # by the kernel's file, for a launch that a CUDA graph replays
@@ -58,10 +60,24 @@ def _running_call() -> _Call | None:
     return None
 
 
+def _is_only_copied(load: Frame) -> bool:
+    """A write to part of a tensor becomes a copy of all of it."""
+    copies = {load.source.split()[0]}
+    for line in map(str.strip, linecache.getlines(load.file)[load.line :]):
+        if copies.isdisjoint(re.findall(r"\w+", line)):
+            continue
+        if not (found := _COPY.match(line)) or not copies.isdisjoint(re.findall(r"\w+", found["uses"] or "")):
+            return False
+        copies.add(line.split()[0])
+    return True
+
+
 def _is_habit(finding: Finding, call: _Call) -> bool:
     if finding.kind == "outside-view":  # it addresses its own buffers by their storage
         return finding.sites[0].argument not in call.inputs
-    return finding.kind in ("same-value-race", "false-hint") or "a load with no `other`" in finding.message
+    if finding.kind == "uninitialized-value":
+        return "a load with no `other`" in finding.message or _is_only_copied(finding.sites[0].stack[0])
+    return finding.kind in ("same-value-race", "false-hint")
 
 
 def _lasting(frame: Frame) -> Frame:
@@ -82,7 +98,7 @@ def _traced(site: Site, call: _Call) -> Site:
     generated = next((frame for frame in site.stack if _is_generated(frame.file)), None)
     if not generated:
         return site
-    stack = [*map(_lasting, site.stack), *_frames(call.places_of(generated.source))]
+    stack = [*map(_lasting, site.stack), *_frames(call.places_of(generated))]
     return replace(site, stack=stack, argument=call.names.get(site.argument or "", site.argument))
 
 
@@ -101,20 +117,22 @@ def _with_users_words(finding: Finding, call: _Call) -> Finding:
         notes=[
             *map(rename, finding.notes),
             *(f"the kernel calls {name} `{parameter}`" for parameter, name in call.names.items() if parameter in used),
-            *(f"torch.compile generated this from `{line}`" for line in lines),
+            *(f"generated from `{line}`" for line in lines),
         ],
         help=None,  # it tells how to mend a kernel, which the user didn't write
     )
 
 
 def _lead_back(finding: Finding) -> Finding | None:
-    files = (frame.file for site in finding.sites if site.program for frame in site.stack)
-    file, call = next(filter(_is_generated, files), None), _running_call()
+    frames = (frame for site in finding.sites if site.program for frame in site.stack)
+    generated, call = next((frame for frame in frames if _is_generated(frame.file)), None), _running_call()
     if call and call.is_own:
         return replace(finding, launched_at=Frame(*call.call[0])) if call.call else finding
-    if not file:
+    if not generated:
         return finding
-    call = _latest_calls[file] = call or _latest_calls.get(file, _Call())
+    if helion.is_helions(generated):  # its user chooses the indices and masks
+        return _with_users_words(finding, _Call())
+    call = _latest_calls[generated.file] = call or _latest_calls.get(generated.file, _Call())
     return None if _is_habit(finding, call) else _with_users_words(finding, call)
 
 

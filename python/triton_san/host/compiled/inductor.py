@@ -152,6 +152,11 @@ def _raw_stream(stock: Any) -> Any:
     return staticmethod(torch._C._cuda_getCurrentRawStream)
 
 
+@patches.replace("torch._dynamo.device_interface:CudaInterface.raise_if_triton_unavailable", "use our Triton backend")
+def _triton_is_available(stock: Any) -> Any:
+    return staticmethod(lambda device=None: None)
+
+
 def install() -> None:
     os.environ[_CACHE_VARIABLE] = str(cache_folder())
     patches.apply()

@@ -76,6 +76,14 @@ def _attend(
     return plain(*operands, attn_mask, dropout_p, is_causal, scale=scale, enable_gqa=enable_gqa)[0]
 
 
+@patches.wrap("torch:_C._conv_determine_backend_memory_format", "plan a convolution's result as cuDNN lays it out")
+def _convolution_format(stock: Function, input: Tensor, weight: Tensor, backend: Any) -> Any:
+    if not input.is_cuda or torch.float64 in (input.dtype, weight.dtype):
+        return stock(input, weight, backend)
+    formats = map(torch._prims_common.suggest_memory_format, (input, weight))
+    return next((one for one in formats if one != torch.contiguous_format), torch.contiguous_format)
+
+
 @patches.replace("torch:_C._dynamo.guards.assert_size_stride", "give an op's result the strides that CUDA's has")
 def _with_planned_strides(stock: Function) -> Function:
     def conform(tensor: Tensor, size: tuple[int, ...], stride: tuple[int, ...], *name: Any) -> Any:

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor, is_fake
+from torch._subclasses.fake_tensor import is_fake
 
 from triton_san.host.compiled import without_driver
-from triton_san.host.cuda.residence import DEVICE, is_on_device, place
+from triton_san.host.cuda.residence import place, place_of
 from triton_san.host.interception import Function, intercepted, interceptor
 from triton_san.patching import Patches
 
@@ -24,9 +24,10 @@ _QUESTIONS = (Tensor.device.__get__, Tensor.is_cuda.__get__, Tensor.is_cpu.__get
 patches = Patches()
 
 
-def is_real_and_on_device(tensor: Tensor) -> bool:
+def device_index(tensor: Tensor) -> int | None:
+    """None unless the tensor is real, and on a device."""
     with torch._C.DisableTorchFunction():
-        return tensor.is_cpu and not is_fake(tensor) and is_on_device(tensor)
+        return place_of(tensor).device if tensor.is_cpu and not is_fake(tensor) else None
 
 
 def stands_for_python_value(source: Any) -> bool:
@@ -38,8 +39,8 @@ def stands_for_python_value(source: Any) -> bool:
 def _describe(stock: Function, describer: Any, tensor: Tensor, **options: Any) -> Any:
     """Dynamo turns the stand-in off while it traces."""
     description = stock(describer, tensor, **options)
-    is_hidden = torch._guards.CompileContext.try_get() and is_real_and_on_device(tensor)
-    return dataclasses.replace(description, device=DEVICE) if is_hidden else description
+    index = device_index(tensor) if torch._guards.CompileContext.try_get() else None
+    return description if index is None else dataclasses.replace(description, device=torch.device("cuda", index))
 
 
 @patches.wrap("torch._subclasses.fake_tensor:FakeTensorConverter.from_real_tensor", "keep a tracer's constants apart")
@@ -71,7 +72,7 @@ patches.replace("torch._ops:HigherOrderOperator.dispatch", "see the bodies of co
 
 
 def _answer_for_real_tensors(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if isinstance(args[0], FakeTensor) or not is_real_and_on_device(args[0]):
+    if device_index(args[0]) is None:
         return function(*args, **kwargs)
     return interceptor.rules[function](function, args, kwargs)
 
