@@ -33,5 +33,6 @@ foreach(level baseline avx2 avx512)
 endforeach()
 
 add_library(triton_san_no_accelerator SHARED torch/no_accelerator.cpp)
+target_link_libraries(triton_san_no_accelerator PRIVATE dl)
 
 install(TARGETS triton_san_runtime triton_san_no_accelerator LIBRARY DESTINATION ${TRITON_SAN_NATIVE})

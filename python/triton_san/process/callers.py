@@ -8,7 +8,7 @@ from types import FrameType
 
 from triton_san.report.finding import Frame, Site
 
-_LIBRARIES = {"triton", "tilelang", "triton_san", "torch", "weakref", "contextlib", "functools"}
+_LIBRARIES = {"triton", "tilelang", "triton_san", "torch", "helion", "weakref", "contextlib", "functools"}
 # What lies beyond these only started the code.
 _RUNNERS = {"runpy", "_pytest", "pluggy", "unittest", "threading", "IPython"}
 _DEEPEST = 8
