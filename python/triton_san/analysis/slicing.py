@@ -8,10 +8,11 @@ integers, or floats that owe nothing to hollow data.
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
-from triton_san.abi import UNKNOWN_ORIGIN
+from triton_san.abi import UNKNOWN_ORIGIN, Operation
 from triton_san.analysis.dependence import Dependence, Node
 from triton_san.analysis.flow import accesses, find_channels
 from triton_san.analysis.origins import possible_origins
+from triton_san.analysis.proof.memory import Change
 from triton_san.ir.core import Builder, Kernel, Op, Region, Stack, Value, constant_of, walk
 from triton_san.ir.rewrite import rewrite
 from triton_san.ir.traits import CONTROL, Role, Trait, names_of
@@ -51,6 +52,7 @@ class Study:
             self.spoiled = spoiled
         self.effects = [op for op in writes if self._is_effect(op)]
         self.changed = self._storages(self.effects)
+        self.are_effects_guessed = self._guessed.issuperset(self.effects)
 
     def _targets(self, access: Op) -> list[Argument]:
         type = access.named["pointer"].type.pointee
@@ -74,6 +76,14 @@ class Study:
     def _reads_memory(self, access: Op) -> bool:
         is_load = not access.attributes["operation"].writes
         return is_load and any(target.contents != Contents.NOTHING for target in self._targets(access))
+
+    def change_to(self, storage: int) -> Change:
+        def counts(op: Op) -> bool:
+            value = op.named["value"]
+            return op.attributes["operation"] == Operation.ADD and value.type.bits >= 32 and constant_of(value) == 1
+
+        effects = [op for op in self.effects if self._storages([op]) & {storage, UNKNOWN_ORIGIN}]
+        return Change.NONE if not effects else Change.COUNTS if all(map(counts, effects)) else Change.ANY
 
     def guessed_accesses(self) -> list[Stack]:
         """Those that happen, or go where they do, because of hollow data."""

@@ -3,15 +3,24 @@
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 
 import numpy
 
 from triton_san.analysis.proof.forms import Form, limits
-from triton_san.analysis.proof.numbers import Flags, Numbers, quotient, some
+from triton_san.analysis.proof.numbers import Flags, Numbers, negate, quotient, some
 from triton_san.analysis.proof.values import Path
 
 _MOST_ENTRIES_READ = 1 << 26  # for one load; past this, all boxes share one range
+
+
+class Change(IntEnum):
+    """What a launch may do to a tensor, and so what its present values say of those that the launch will load."""
+
+    NONE = 0
+    COUNTS = 1  # it adds ones, which is taken not to wrap
+    ANY = 2
 
 
 @dataclass(frozen=True)
@@ -21,7 +30,7 @@ class Tensor:
     shape: tuple[int, ...] = ()
     strides: tuple[int, ...] = ()
     element_size: int = 1
-    is_steady: bool = False  # the launch doesn't change it, so it may be read now
+    change: Change = Change.ANY
 
     @cached_property
     def _layout(self) -> tuple[list[tuple[int, int]], int]:
@@ -66,7 +75,7 @@ class Tensor:
         first = numpy.clip(first, 0, count - 1).astype(numpy.int64)
         last = numpy.where(reached, numpy.clip(last, first, count - 1), first).astype(numpy.int64)
         low, high = (extreme.astype(float) for extreme in _extremes(table, first, last))
-        if some(strays := strays | (address.is_multiple_of(size) ^ True)):
+        if some(strays := strays | negate(address.is_multiple_of(size))):
             low, high = numpy.where(strays, numpy.minimum(low, 0), low), numpy.where(strays, high.clip(0), high)
         return (low.item(), high.item()) if low.size == 1 else (low, high)
 

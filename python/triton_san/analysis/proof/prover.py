@@ -11,14 +11,24 @@ from operator import or_
 
 import numpy
 
-from triton_san.abi import UNKNOWN_ORIGIN
+from triton_san.abi import UNKNOWN_ORIGIN, Seen
 from triton_san.analysis.proof import claims, loops
 from triton_san.analysis.proof.arithmetic import FLAG_RULES, RULES, combine_lanes, literal
 from triton_san.analysis.proof.forms import Form, between, choose
-from triton_san.analysis.proof.memory import Tensor, may_leave_all
+from triton_san.analysis.proof.memory import Change, Tensor, may_leave_all
 from triton_san.analysis.proof.numbers import Flags, Numbers, negate, some
-from triton_san.analysis.proof.values import UNDECIDED_ORIGIN, Integer, Known, Path, Truth, anything, merge, unknown
-from triton_san.ir.core import Block, Kernel, Op, Region, Stack, Value
+from triton_san.analysis.proof.values import (
+    UNDECIDED_ORIGIN,
+    Integer,
+    Known,
+    Path,
+    Truth,
+    anything,
+    merge,
+    type_range,
+    unknown,
+)
+from triton_san.ir.core import Block, Kernel, Op, Region, Stack, Value, walk
 from triton_san.ir.traits import Trait, names_of
 
 _DIVISIONS = names_of(Trait.DIVIDES)
@@ -47,6 +57,13 @@ class Inputs:
     allocations: Sequence[range] = ()  # where a pointer of unknown origin may go
 
 
+@dataclass(frozen=True)
+class Proof:
+    doubts: dict[Doubt, Flags]  # the boxes in which each remains
+    unreached: set[Block]  # by any program
+    accesses: dict[Stack, Seen]  # what may happen at each
+
+
 class Prover:
     def __init__(self, inputs: Inputs, first: Sequence[Numbers], last: Sequence[Numbers]) -> None:
         self.inputs = inputs
@@ -54,6 +71,8 @@ class Prover:
         self.known: dict[Value, Known] = {}
         self.distances: dict[Value, Integer] = {}  # of a loop's result from its first value
         self.doubts: dict[Doubt, Flags] = {}
+        self.reached: set[Block] = set()
+        self.accesses: dict[Stack, Seen] = defaultdict(lambda: Seen(0))
         self._is_rehearsal = False
 
     @contextmanager
@@ -72,6 +91,8 @@ class Prover:
         """The path at its terminator, or None if no program comes here."""
         if not some(path.reached):
             return None
+        if not self._is_rehearsal:
+            self.reached.add(block)
         for op in block.ops[:-1]:
             if op.name == "tile.assert":  # a program that fails it stops
                 self._doubt("assertion", op, path.reached & self.known[op.operands[0]].may_fail)
@@ -157,12 +178,14 @@ class Prover:
 
     def _load(self, op: Op, pointer: Integer, active: Path) -> Known:
         type = op.result.type
-        if type.is_float or type.bits == 1 or op.attributes["operation"].writes:
+        if type.is_float or type.bits == 1:
             return unknown(type)
         form = anything(type)
         for _, tensor, path in self._by_tensor(pointer, active):
-            if tensor and tensor.is_steady and some(is_read := path.reached & negate(pointer.may_have_wrapped)):
-                form = choose(is_read, between(*tensor.read(pointer.form, type.size, path), type.lanes), form)
+            is_read = path.reached & negate(pointer.may_have_wrapped)
+            if tensor and tensor.change is not Change.ANY and some(is_read):
+                low, high = tensor.read(pointer.form, type.size, path)
+                form = choose(is_read, between(low, type_range(type)[1] if tensor.change else high, type.lanes), form)
         return Integer(form, origin=UNKNOWN_ORIGIN)
 
     def _access(self, op: Op, path: Path) -> list[Known]:
@@ -170,6 +193,7 @@ class Prover:
         active, type = path.given(mask), (op.results[0] if op.results else op.named["value"]).type
         if not self._is_rehearsal:
             self._judge(op, pointer, type.size, active)
+            self.accesses[op.stack] |= Seen.REACHED | Seen.MASKED_OFF * some(path.reached & mask.may_fail)
         if not op.results or op.attributes.get("judged_only"):
             return [None] * len(op.results)
         if "other" not in op.named:
@@ -195,8 +219,8 @@ _STATEMENTS: dict[str, Callable[[Prover, Op, Path], list[Known]]] = {
 }
 
 
-def prove(kernel: Kernel, inputs: Inputs, first: Sequence[Numbers], last: Sequence[Numbers]) -> dict[Doubt, Flags]:
-    """The boxes in which each doubt remains. `first` and `last` hold their corners, with `Numbers` for each axis.
+def prove(kernel: Kernel, inputs: Inputs, first: Sequence[Numbers], last: Sequence[Numbers]) -> Proof:
+    """`first` and `last` hold the corners of the boxes, with `Numbers` for each axis.
 
     The kernel is as its front end made it, or a slice of that. It is not changed.
     """
@@ -205,4 +229,5 @@ def prove(kernel: Kernel, inputs: Inputs, first: Sequence[Numbers], last: Sequen
         known = literal(parameter.type, word)
         prover.known[parameter] = Integer(known.form, origin=origins[parameter]) if parameter in origins else known
     prover.run_region(kernel.body, Path())
-    return prover.doubts
+    blocks = {*kernel.body, *(block for op in walk(kernel.body) for region in op.regions for block in region)}
+    return Proof(prover.doubts, blocks - prover.reached, prover.accesses)

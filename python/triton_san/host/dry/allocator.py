@@ -1,21 +1,20 @@
 """Decides which tensors are hollow, and makes them."""
 
-import mmap
 import weakref
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from triton_san.host.dry.mappings import map_zeros
 from triton_san.process.hollow import Contents, set_contents
-from triton_san.report.dry_run import show_bytes
 
-FLOATS_FROM = 4 << 20
+FLOATS_FROM = 16 << 20
+_COSTLY_FROM = 1 << 20  # of floats that were made from hollow data
 _INTEGERS_FROM = {1: 16 << 20, 2: 128 << 20, 4: 512 << 20, 8: 512 << 20}  # by element size; bytes are rarely indices
 # Thousands of middling tensors, such as the weights of experts, must not fill the machine either.
 _MIDDLING_FROM = {True: 64 << 10, False: 16 << 20}  # by whether they hold floats
-_MOST_MIDDLING_BYTES = 1 << 30
-_MAP_NORESERVE = 0x4000
+_MOST_MIDDLING_BYTES = {True: 512 << 20, False: 1 << 30}
 
 
 def holds_floats(dtype: torch.dtype) -> bool:
@@ -38,16 +37,6 @@ class Layout:
         return 0 if 0 in self.shape else (last + 1) * self.dtype.itemsize
 
 
-def _map_zeros(size: int) -> Any:
-    try:
-        pages = mmap.mmap(-1, size, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
-    except (OSError, OverflowError) as error:
-        raise torch.OutOfMemoryError(
-            f"triton-san has no address space for a hollow tensor of {show_bytes(size)}: {error}"
-        ) from None
-    return torch.frombuffer(pages, dtype=torch.uint8).untyped_storage()
-
-
 class Allocator:
     def __init__(self, floats_from: int, integers_from: int | None) -> None:
         self._floats_from, self._integers_from = max(floats_from, 1), integers_from
@@ -58,9 +47,15 @@ class Allocator:
             return size >= self._floats_from
         return size >= (self._integers_from or _INTEGERS_FROM[dtype.itemsize])
 
+    def is_costly(self, dtype: torch.dtype, size: int) -> bool:
+        """Whether it is too large to compute with, where the result would be untrue anyway."""
+        return self.is_large(dtype, size) or (holds_floats(dtype) and size >= _COSTLY_FROM)
+
     def would_be_hollow(self, dtype: torch.dtype, size: int) -> bool:
         kind = holds_floats(dtype)
-        is_one_too_many = size >= _MIDDLING_FROM[kind] and self._middling_bytes[kind] + size > _MOST_MIDDLING_BYTES
+        is_one_too_many = (
+            size >= _MIDDLING_FROM[kind] and self._middling_bytes[kind] + size > _MOST_MIDDLING_BYTES[kind]
+        )
         return is_one_too_many or self.is_large(dtype, size)
 
     def note_real(self, storage: Any, dtype: torch.dtype) -> None:
@@ -75,8 +70,8 @@ class Allocator:
     def zeros(self, layout: Layout) -> torch.Tensor:
         """Hollow if it is large. Otherwise it has memory, and is marked as made from hollow data."""
         is_hollow = self.would_be_hollow(layout.dtype, layout.bytes)
-        if is_hollow or layout.bytes >= FLOATS_FROM:
-            storage = _map_zeros(layout.bytes)
+        if is_hollow or layout.bytes >= _COSTLY_FROM:
+            storage = map_zeros(layout.bytes)
         else:
             storage = torch.zeros(layout.bytes, dtype=torch.uint8).untyped_storage()
         set_contents(storage, Contents.NOTHING if is_hollow else Contents.DERIVED)

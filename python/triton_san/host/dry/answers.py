@@ -10,6 +10,8 @@ from triton_san.process.hollow import holds_nothing
 
 aten = torch.ops.aten
 
+_FLAG = "_triton_san_flag"
+
 # Each takes the operator's arguments. They run with the dry mode on, so a large result is hollow too.
 SHAPES: dict[Any, Callable[..., Any]] = {}
 
@@ -69,6 +71,30 @@ def _bincount(tensor: Tensor, weights: Tensor | None = None, minlength: int = 0)
 @_answers(aten.repeat_interleave.Tensor)
 def _repeat_interleave(repeats: Tensor, output_size: int | None = None) -> Tensor:
     return repeats.new_zeros(output_size or 0)
+
+
+def note_flags(result: Tensor, operator: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Hollow flags read as False. This remembers what they are for zeros, so that `isfinite(x).all()` holds."""
+
+    def sample(value: Any) -> Any:
+        if not isinstance(value, Tensor) or value.numel() == 1:
+            return value
+        flag = getattr(value.untyped_storage(), _FLAG, False)
+        return torch.full((1,), flag, dtype=value.dtype)
+
+    tensors = [value for value in args if isinstance(value, Tensor) and value.numel() > 1]
+    if (
+        result.dtype is torch.bool
+        and "out" not in kwargs
+        and all(holds_nothing(one.untyped_storage()) for one in tensors)
+    ):
+        setattr(result.untyped_storage(), _FLAG, bool(operator(*map(sample, args), **kwargs)))
+
+
+def verdict(operator: Any, args: tuple[Any, ...]) -> Tensor | None:
+    """What `all` or `any` says of such flags."""
+    is_asked = operator in (aten.all.default, aten.any.default)
+    return torch.tensor(True) if is_asked and getattr(args[0].untyped_storage(), _FLAG, False) else None
 
 
 def without_masks(indices: list[Tensor | None]) -> list[Tensor | None]:

@@ -36,6 +36,10 @@ def _is_hollow(tensor: Tensor) -> bool:
     return is_hollow(tensor.untyped_storage())
 
 
+def _holds_nothing(tensor: Tensor) -> bool:
+    return holds_nothing(tensor.untyped_storage())
+
+
 def _spoil(tensor: Tensor) -> None:
     if not _is_hollow(tensor):
         set_contents(tensor.untyped_storage(), Contents.DERIVED)
@@ -50,8 +54,8 @@ class _Call:
         inputs = args[1:] if self.traits.ignores_first else args
         self.read = list(tensors_in((*inputs, *(() if self.traits.has_out else kwargs.values()))))
         self.reads_hollow = any(map(_is_hollow, self.read))
-        self.is_heavy = self.reads_hollow and any(self.allocator.is_large(one.dtype, one.nbytes) for one in self.read)
-        self.writes_hollow = any(holds_nothing(one.untyped_storage()) for one in self.written)
+        self.is_heavy = self.reads_hollow and any(self.allocator.is_costly(one.dtype, one.nbytes) for one in self.read)
+        self.writes_hollow = any(map(_holds_nothing, self.written))
 
     def run(self) -> Any:
         name = self.traits.name
@@ -59,9 +63,12 @@ class _Call:
             return name == "allclose" or self.args[0].shape == self.args[1].shape
         if self.reads_hollow and name == "_assert_async":
             return None
+        if self.is_heavy and (verdict := answers.verdict(self.operator, self.args)) is not None:
+            _spoil(verdict)
+            return verdict
         if name == "_local_scalar_dense" or self._is_surely_small():
             return self._run_for_real()
-        if self.is_heavy and self.operator in answers.SHAPES:
+        if self.operator in answers.SHAPES and self.is_heavy and any(map(_holds_nothing, self.read)):
             with self.mode:
                 result = answers.SHAPES[self.operator](*self.args, **self.kwargs)
             for tensor in tensors_in((result,)):
@@ -147,7 +154,7 @@ class _Call:
             tensor.set_(storage, offset, layout.shape, layout.strides)
         for tensor in self.written:
             is_replaced = self.traits.has_out or self.traits.ignores_first
-            if is_replaced and self.reads_hollow and not holds_nothing(tensor.untyped_storage()):
+            if is_replaced and self.reads_hollow and not _holds_nothing(tensor):
                 tensor.zero_()
             _spoil(tensor)
 
@@ -157,9 +164,11 @@ class _Call:
             return self.operands[part.number] if isinstance(part, Operand) else part
 
         result = map_leaves(build, prediction.result)
+        if self.traits.is_pointwise and isinstance(result, Tensor) and _holds_nothing(result):
+            answers.note_flags(result, self.operator, self.args, self.kwargs)
         if distinct := answers.distinct_positions(self.traits.name, self.args, self.kwargs, result):
             positions, axis = distinct
-            if not holds_nothing(positions.untyped_storage()) and positions.dim():
+            if not _holds_nothing(positions) and positions.dim():
                 positions.movedim(axis, -1).copy_(torch.arange(positions.shape[axis]))
         return result
 
@@ -195,12 +204,13 @@ class HollowMode(TorchDispatchMode):
         kwargs = kwargs or {}
         if self._is_paused or not isinstance(operator, torch._ops.OpOverload) or _is_being_traced():
             return operator(*args, **kwargs)
-        if any(not issubclass(one, (FakeTensor, FunctionalTensor)) for one in types if one is not Tensor):
+        types = [one for one in types if one.__torch_dispatch__ is not Tensor.__torch_dispatch__]
+        if any(not issubclass(one, (FakeTensor, FunctionalTensor)) for one in types):
             return NotImplemented  # a subclass that wraps tensors goes first, and comes back with those
         with torch._C.DisableTorchFunction():
             operands = list(tensors_in((*args, *kwargs.values())))
             is_on_cpu = kwargs.get("device") is None or kwargs["device"].type == "cpu"
-            if not (is_on_cpu and all(type(one) not in types and _is_plain(one) for one in operands)):
+            if types or not is_on_cpu or not all(map(_is_plain, operands)):
                 return operator(*args, **kwargs)
             self.usage.settle()
             if operator.namespace in TORCH_NAMESPACES:

@@ -1,15 +1,19 @@
 """What a dry run works out once for a kernel, given which of its tensors are hollow."""
 
 from collections.abc import Collection, Hashable
-from functools import partial
+from functools import cached_property, partial
 
-from triton_san.analysis.proof.prover import Doubt
+from triton_san.abi import UNKNOWN_ORIGIN
+from triton_san.analysis.batching import batch, gains_from_batches
+from triton_san.analysis.proof.prover import Doubt, Proof
 from triton_san.analysis.slicing import Argument, Study, table_axes
+from triton_san.host.dry.coverage import Coverage
 from triton_san.ir.core import Kernel, Stack, walk
 from triton_san.launch.execution import Executable
 
 _OF_ADDRESSES = ("out-of-bounds", "outside-view", "misaligned-access", "integer-overflow")
 _TAINTS = ("division", "shift", "masked")
+_PLANS = "_triton_san_dry_plans"
 
 
 class Plan:
@@ -17,22 +21,26 @@ class Plan:
         assert executable.source
         self._executable, self._arguments, self._read = executable, arguments, executable.source.read
         study = Study(self._read(), arguments)
-        self.spoiled, self.changed, self.has_effects = study.spoiled, study.changed, bool(study.effects)
+        self.spoiled, self.has_effects, self.entangled = study.spoiled, bool(study.effects), study.entangled()
+        self.changes = [study.change_to(argument.storage) for argument in arguments]
+        self.can_be_undone = UNKNOWN_ORIGIN not in study.changed
         self.guessed_accesses, self._guessed_values = study.guessed_accesses(), study.guessed_values()
-        self.entangled = study.entangled()
+        self._may_batch = study.are_effects_guessed and not self.entangled
+        self.coverage = Coverage(executable.description, study.kernel)
+
         self.kernel = study.cut(None, with_effects=True)  # for the prover
         self.table_axes = table_axes(self.kernel)
-
         ops = list(walk(self.kernel.body))
         used = {value for op in ops for value in op.inputs}
-        self.is_repeatable = not any(  # whether its proof holds for any launch of the same sizes
+        self.is_repeatable = not any(  # whether a proof holds for any launch of the same sizes
             op.name in ("tile.ptr_to_int", "tile.int_to_ptr") or (op.name == "san.access" and used & set(op.results))
             for op in ops
         )
-        self.clean_launches: set[Hashable] = set()
+        self.proofs: dict[Hashable, Proof] = {}  # of launches that were clean
+        self._variants: dict[Hashable, Executable] = {}
+
         description = executable.description
         self._taints = {Doubt(source.cause, description.sites[source.site].stack) for source in description.sources}
-        self._variants: dict[Hashable, Executable] = {}
 
     def counts(self, doubt: Doubt) -> bool:
         """Whether such a fault would be a finding."""
@@ -46,10 +54,21 @@ class Plan:
         judged = None if any(doubt.name in _TAINTS for doubt in doubts) else frozenset(one.stack for one in doubts)
         if (judged, with_effects) not in self._variants:
             name = self._arguments, judged if judged is None else sorted(map(repr, judged)), with_effects
-            self._variants[judged, with_effects] = self._executable.derive(
-                name, partial(self._cut, judged, with_effects)
-            )
+            cut = partial(self._cut, judged, with_effects)
+            self._variants[judged, with_effects] = self._executable.derive(name, cut)
         return self._variants[judged, with_effects]
+
+    @cached_property
+    def batched(self) -> Executable | None:
+        """A quicker way to the effects, if they all come from hollow data, and so have no fault that needs a run."""
+        if self._may_batch and gains_from_batches(self._cut((), with_effects=True)):
+            return self._executable.derive((self._arguments, "batched"), lambda: batch(self._cut((), True)))
+        return None
 
     def _cut(self, judged: Collection[Stack] | None, with_effects: bool) -> Kernel:
         return Study(self._read(), self._arguments).cut(judged, with_effects)
+
+
+def plan_for(executable: Executable, arguments: tuple[Argument, ...]) -> Plan:
+    plans = vars(executable).setdefault(_PLANS, {})
+    return plans.get(arguments) or plans.setdefault(arguments, Plan(executable, arguments))

@@ -19,13 +19,14 @@ _FIRST_BOXES, _MOST_BOXES = 1 << 9, 1 << 16  # proved at once
 _FEWEST_PIECES = 32
 _GROWTH = 8
 _PATIENCE = 512  # programs that are run for an access that has an error
-_WARNINGS = ("outside-view", "false-hint", "false-assumption", "masked", "shift", "unwritten")
+_ERRORS = ("out-of-bounds", "misaligned-access", "integer-overflow", "division")  # at an access
 
 
 @dataclass(frozen=True)
 class Sighting:
     launch: LaunchFacts
     fault: Fault[object]
+    is_first: bool = True  # no lower program has the fault
 
     @property
     def place(self) -> Stack:
@@ -39,7 +40,16 @@ class Sighting:
         is_taint = any(source.cause == fault.name for source in kernel.sources)
         return Doubt(fault.name, kernel.sites[kernel.sources[fault.cause].site].stack if is_taint else self.place)
 
+    @property
+    def key(self) -> tuple[Doubt, int]:
+        return self.doubt, self.fault.origin
 
+    @property
+    def is_error(self) -> bool:
+        return self.fault.name in _ERRORS
+
+
+Sightings = dict[tuple[Doubt, int], Sighting]
 Prove = Callable[[Boxes], dict[Doubt, Flags]]
 # Runs some programs far enough to settle some doubts. It stops at a pause if told so, and returns whether it finished.
 Run = Callable[[Array, Collection[Doubt], Callable[[list[Sighting]], bool]], bool]
@@ -51,7 +61,7 @@ class Search:
     run: Run
     table_axes: Collection[int]
     doubts: set[Doubt]
-    found: dict[tuple[Doubt, int], Sighting] = field(default_factory=dict)  # by origin too
+    found: Sightings = field(default_factory=dict)
     _hurt: set[Stack] = field(default_factory=set)
     _patience: int = _PATIENCE
 
@@ -67,13 +77,12 @@ class Search:
 
     def _try(self, programs: Array) -> int:
         """Runs some programs, or only the first few if a fault makes that slow. Returns how many are done with."""
-        new: dict[tuple[Doubt, int], Sighting] = {}
+        new: Sightings = {}
 
         def receive(sightings: list[Sighting]) -> bool:
             for one in sightings:
-                key = one.doubt, one.fault.origin
-                if key not in self.found and (key not in new or one.fault.program < new[key].fault.program):
-                    new[key] = one
+                if one.key not in self.found and one.fault.program <= new.get(one.key, one).fault.program:
+                    new[one.key] = one
             return bool(new) or (self._has_hurt_doubts() and any(one.place in self._hurt for one in sightings))
 
         if self.run(programs, self.doubts, receive):
@@ -89,12 +98,12 @@ class Search:
         self._accept({key: one for key, one in new.items() if one.fault.program == lowest})
         return 0
 
-    def _accept(self, new: dict[tuple[Doubt, int], Sighting]) -> None:
+    def _accept(self, new: Sightings) -> None:
         self.found |= new
         self.doubts -= {doubt for doubt, _ in new}
-        self._hurt |= {one.place for one in new.values() if one.fault.name not in _WARNINGS}
+        self._hurt |= {one.place for one in new.values() if one.is_error}
 
-    def finish(self, boxes: Boxes) -> list[Sighting]:
+    def finish(self, boxes: Boxes) -> Sightings:
         """`boxes` are in doubt."""
         batch, budget = 1, _FIRST_BOXES
         while len(boxes) and self.doubts:
@@ -111,4 +120,4 @@ class Search:
             is_split = ~is_single & (numpy.cumsum(~is_single) <= budget // _FEWEST_PIECES)
             pieces = boxes[is_split].split(budget // int(is_split.sum()), self.table_axes)
             boxes, budget = boxes[~is_split] + self._in_doubt(pieces), min(budget * _GROWTH, _MOST_BOXES)
-        return list(self.found.values())
+        return self.found

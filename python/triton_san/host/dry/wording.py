@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from triton_san.host.dry.search import Sighting
 from triton_san.ir.core import Stack
+from triton_san.report.dry_run import show_bytes
 from triton_san.report.finding import Frame
 from triton_san.report.text import counted, place
 
@@ -17,15 +18,14 @@ def zeros_only(kernel: str, accesses: Sequence[Stack]) -> str:
 
 
 def notes(sighting: Sighting, is_guessed: bool) -> list[str]:
-    launch, fault = sighting.launch, sighting.fault
-    x, y, z = launch.grid
-    start = f"it starts at program {launch.position(fault.program)}"
-    lines = [
-        f"{start}, the first" if not fault.program else f"{start}, after {fault.program} of {x * y * z} without it"
-    ]
-    tensor = launch.tensor(fault.origin)
-    if fault.name == "integer-overflow" and tensor and tensor.storage:
-        offset = getattr(fault.details, "exact") - tensor.data  # noqa: B009
-        lines[0] += f", which meant to reach element {offset // tensor.size} of `{tensor.name}`"
-        lines[0] += f", {counted(offset, 'byte')} from its start"
+    """At what size the fault starts, and whether it rests on hollow data."""
+    launch, fault, lines = sighting.launch, sighting.fault, []
+    if sighting.is_first and fault.program:
+        before = f"the {counted(fault.program, 'program')} before it {'are' if fault.program > 1 else 'is'} free of it"
+        lines.append(f"it starts at program {launch.position(fault.program)}: {before}")
+    if fault.name == "integer-overflow" and (tensor := launch.tensor(fault.origin)) and tensor.storage:
+        element = tensor.offset_of(vars(fault.details)["exact"])
+        lines.append(
+            f"it meant to reach element {element} of `{tensor.name}`, {show_bytes(abs(element) * tensor.size)} in"
+        )
     return lines + ["hollow data leads here, and it was judged for zeros only"] * is_guessed
