@@ -239,5 +239,11 @@ def freed_lifetime(storage: Any) -> Lifetime | None:
     return getattr(storage, _STANDS_FOR, None)
 
 
+def note_reuse(begin: int, size: int) -> None:
+    """What was freed at these addresses no longer explains a fault there."""
+    for start in [start for start, one in list(_freed.items()) if -one.size < start - begin < size]:
+        _freed.pop(start, None)
+
+
 def find_freed(address: int) -> Lifetime | None:
     return next((one for one in reversed(list(_freed.values())) if 0 <= address - one.begin < one.size), None)

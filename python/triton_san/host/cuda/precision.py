@@ -10,8 +10,9 @@ from torch.nn import functional
 from triton_san.host.cuda import replacements
 from triton_san.host.cuda.residence import any_on_device, is_on_device, tensors_in
 from triton_san.host.cuda.tensors import Args, Kwargs, follow_inputs
-from triton_san.host.interception import Function, rule
+from triton_san.host.interception import Function, rule, storage_of
 from triton_san.patching import Patches
+from triton_san.process.hollow import is_hollow
 
 _NARROW = (torch.float16, torch.bfloat16)
 _CAST = (*_NARROW, torch.float32)  # autocast leaves float64 alone
@@ -72,6 +73,7 @@ def _is_worth_widening(operands: list[Tensor]) -> bool:
         and max(operand.numel() for operand in operands) >= _SLOW_FROM_ELEMENTS
         and not torch.is_autocast_enabled("cpu")
         and is_on_device(operands[0])
+        and not any(is_hollow(storage_of(operand)) for operand in operands)  # copies would raise a dry run's peak
     )
 
 
@@ -131,6 +133,7 @@ def _autocast_to_widest(function: Function, args: Args, kwargs: Kwargs) -> Any:
 def _normalize(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """The CPU rounds these ops' partial sums to 16 bits, which fails tolerances that were set on a GPU."""
     is_narrow = args and type(args[0]) is Tensor and args[0].dtype in _NARROW and not replacements.are_in_force()
+    is_narrow = is_narrow and not is_hollow(storage_of(args[0]))
     names_result = kwargs.get("out") is not None or torch.dtype in map(type, (*args, *kwargs.values()))
     if is_narrow and not names_result and not torch.is_autocast_enabled("cuda") and is_on_device(args[0]):
         return _call_widened(function, args, kwargs).to(args[0].dtype)
