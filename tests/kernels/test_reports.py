@@ -12,7 +12,7 @@ from triton_san import settings
 from triton_san.report import text
 
 ROOT = Path(__file__).parents[2]
-TOOL = re.compile(r"triton-san (asan|tsan)(?: --timeout (\S+))? python")
+TOOL = re.compile(r"triton-san (asan|tsan)(?: --timeout (\S+))?(?: --enable (\S+))? python")
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=pytest.mark.only(TOOL.search(path.read_text())[1]))
     for path in sorted(ROOT.glob("examples/*.py"))
@@ -22,8 +22,9 @@ EXAMPLES = [
 @pytest.mark.parametrize("example", EXAMPLES)
 def test_report_matches_its_golden_text(example, found, monkeypatch):
     monkeypatch.chdir(ROOT)
-    if seconds := TOOL.search(example.read_text())[2]:
-        chosen = replace(settings.current(), timeout=float(seconds))
+    _, seconds, kind = TOOL.search(example.read_text()).groups()
+    if seconds or kind:
+        chosen = replace(settings.current(), timeout=seconds and float(seconds), enabled=[kind] if kind else [])
         monkeypatch.setattr(settings, "current", lambda: chosen)
     runpy.run_path(str(example), run_name="__main__")
     report = "\n".join(text.render_finding(replace(finding, tests=[])) for finding in found)
