@@ -10,7 +10,8 @@ from triton_san.explore.parameters import Parameters
 from triton_san.explore.reach import Reach
 from triton_san.explore.variant import Variant
 
-_MOST_DELAY = 4
+_MOST_DELAY = 2
+_RARE_FROM = 16
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,13 @@ class Ground:
     reach: Reach
 
     def is_compiled_in(self, subject: str) -> bool:
-        """A guess, by its value, that changing the parameter means compiling the kernels again."""
-        return str(self.parameters.originals.get(subject)) in self.reach.constants
+        """A guess that changing it means compiling again: a constexpr has its value, and if that is small its name."""
+        value = (self.parameters.originals | self.parameters.floats).get(subject)
+        is_rare = isinstance(value, float) or (value or 0) >= _RARE_FROM
+        return any(text == str(value) and (is_rare or name == subject) for name, text in self.reach.constants)
 
     def delay(self, subjects: Iterable[str]) -> float:
-        return min(self.reach.kernels / 2, _MOST_DELAY) if any(map(self.is_compiled_in, subjects)) else 0
+        return min(self.reach.kernels / 5, _MOST_DELAY) if any(map(self.is_compiled_in, subjects)) else 0
 
     def equals(self, subject: str) -> list[str]:
         """The sizes that have this one's value, itself included. The code may need them to stay equal."""

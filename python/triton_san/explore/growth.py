@@ -60,6 +60,7 @@ class Growth:
         self._corrections: dict[Measure, float] = {}  # what the latest run measured, over what was predicted
         self._met: set[Measure] = set()
         self._rank = 0.0
+        self._horizon: int | None = None  # how many kernels a probe got through before it stalled
 
     def _predict(self, measure: Measure, factors: Factors) -> float:
         return self._base.measures[measure] * math.prod(one.multiplier(measure, by) for one, by in factors.items())
@@ -73,8 +74,9 @@ class Growth:
         for subjects, factor in factors:
             wanted |= {subject: wanted[subject] * factor for subject in subjects}
         grown = {subject: max(round(size), 1) for subject, size in wanted.items() if size != sizes[subject]}
-        outcome = yield Proposal(Variant(dry=True).having(grown), self._rank + self._ground.delay(grown))
-        self._rank += 2 if outcome.is_late else 0.2
+        variant = Variant(dry=True, most_kernels=self._horizon).having(grown)
+        outcome = yield Proposal(variant, self._rank + self._ground.delay(grown))
+        self._rank += 2 if outcome.is_late else 0.1
         self._met |= _met_by(outcome)
         return outcome
 
@@ -82,7 +84,8 @@ class Growth:
         before, parameters = self._base.measures, self._ground.parameters
         ratios = {measure: size / before[measure] for measure, size in probed.measures.items() if measure in before}
         ceiling = min(ceiling, *(parameters.limits.highest(one) / parameters.sizes[one] for one in subjects))
-        self._directions.append(Direction(subjects, factor, ratios, probed.tiles != self._base.tiles, factor, ceiling))
+        shapes_tiles = any(self._base.tiles.get(kernel, tile) != tile for kernel, tile in probed.tiles.items())
+        self._directions.append(Direction(subjects, factor, ratios, shapes_tiles, factor, ceiling))
 
     def _probe(self, subject: str) -> Enquiry:
         """A size that is refused alone may grow with its equals, or with one that it must divide."""
@@ -92,7 +95,10 @@ class Growth:
         most = min(_COMPILED_PROBE if ground.is_compiled_in(subject) else _PROBE, room, highest)
         factors = [factor for factor in (_PROBE, _COMPILED_PROBE, 2) if factor <= most]
         for factor in factors:
-            if (outcome := (yield from self._run([([subject], factor)]))).ran:
+            outcome = yield from self._run([([subject], factor)])
+            if has_stalled := outcome.is_late and outcome.reach.kernels > 1:
+                self._horizon = outcome.reach.kernels - 1  # one that is slow to compile needn't hold up the others
+            if outcome.ran or has_stalled:
                 ceiling = math.inf if factor == factors[0] else 4 * factor
                 return self._add_direction((subject,), factor, outcome.reach, ceiling)
         multiples = sorted((size, one) for one, size in sizes.items() if one != subject and not size % sizes[subject])
@@ -192,5 +198,5 @@ class Growth:
                 if self._ground.is_compiled_in(subject) == is_compiled:
                     yield from self._probe(subject)
             yield from self._together()
-            self._rank += 1
+            self._rank += 0.5
             yield from self._apart(self._directions[known:])

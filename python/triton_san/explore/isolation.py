@@ -19,12 +19,12 @@ import traceback
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
 from triton_san import settings
-from triton_san.explore.outcome import Outcome
+from triton_san.explore.outcome import Outcome, Verdict
 from triton_san.report import journal, mailbox
 from triton_san.report.recorder import recorder
 
@@ -36,19 +36,42 @@ _SET_PARENT_DEATH_SIGNAL = 1
 _SHARED_IMPORTS = ("torch", "triton", "triton_san", "llvmlite")
 
 
-def _read_number(path: str, position: int) -> int:
-    with suppress(OSError, ValueError, IndexError):
-        return int(Path(path).read_text().split()[position])
-    return 0
+@dataclass(frozen=True)
+class Allowance:
+    """In seconds. A variant that keeps reaching new kernels saves at each, and so isn't taken for hung."""
+
+    in_all: float
+    between_saves: float
+
+
+def _read_numbers(path: str) -> list[int]:
+    with suppress(OSError):  # the process may have ended
+        return list(map(int, Path(path).read_text().split()))
+    return []
 
 
 def _resident_bytes(process: int) -> int:
-    return _read_number(f"/proc/{process}/statm", 1) * os.sysconf("SC_PAGE_SIZE")
+    return sum(_read_numbers(f"/proc/{process}/statm")[1:2]) * os.sysconf("SC_PAGE_SIZE")
 
 
-def _seconds_queued(process: int) -> float:
-    """Waiting for a core isn't charged, so that a busy machine explores as far as an idle one."""
-    return _read_number(f"/proc/{process}/schedstat", 1) / 1e9
+class Stopwatch:
+    """Leaves out the time that a process and its compiler wait for a core, so that a busy machine explores as far."""
+
+    def __init__(self, process: int) -> None:
+        self._process, self._start = process, time.monotonic()
+        self._latest: dict[int, list[int]] = {}  # nanoseconds of running and of waiting
+        self._look()
+        self._first = dict(self._latest)
+
+    def _look(self) -> None:
+        for one in (self._process, *_read_numbers(f"/proc/{self._process}/task/{self._process}/children")):
+            self._latest[one] = _read_numbers(f"/proc/{one}/schedstat") or self._latest.get(one, [0, 0])
+
+    def read(self) -> float:
+        self._look()
+        since = {one: [now[i] - self._first.get(one, [0, 0])[i] for i in (0, 1)] for one, now in self._latest.items()}
+        waited = sum(times[1] for times in since.values()) / 1e9
+        return max(time.monotonic() - self._start - waited, since[self._process][0] / 1e9)
 
 
 def _detach(folder: Path, autotune: str) -> None:
@@ -86,21 +109,23 @@ def _serve(work: Callable[[Save], None], folder: Path, autotune: str) -> NoRetur
         os._exit(0)
 
 
-def _await(child: int, ended: int, seconds: float, tick: Callable[[], None]) -> tuple[float, str]:
-    """The seconds to charge, and why the child must be killed, if it must."""
-    start, queued, most_bytes = time.monotonic(), 0.0, _resident_bytes(os.getpid()) + _MOST_MEMORY
+def _await(child: int, ended: int, saved: Path, allowance: Allowance, tick: Callable[[], None]) -> Outcome:
+    """Gives the seconds to charge, and why the child must be killed, if it must."""
+    stopwatch, most_bytes = Stopwatch(child), _resident_bytes(os.getpid()) + _MOST_MEMORY
+    latest_save, saved_after = 0, 0.0
     while True:
-        # A process that the variant started may keep the pipe open.
-        has_ended = select.select([ended], [], [], _POLL_SECONDS)[0]
-        has_ended = has_ended or os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT)  # type: ignore[assignment]
-        queued = max(queued, _seconds_queued(child))
-        spent = time.monotonic() - start - queued
-        if has_ended:
-            return spent, ""
-        if spent > seconds:
-            return spent, "it took too long"
+        is_closed = select.select([ended], [], [], _POLL_SECONDS)[0]  # a process that it started may keep this open
+        spent = stopwatch.read()
+        if is_closed or os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            return Outcome(seconds=spent)
+        if saved.exists() and (stamp := saved.stat().st_mtime_ns) != latest_save:
+            latest_save, saved_after = stamp, spent
+        if spent > allowance.in_all:
+            return Outcome(Verdict.CUT, "the budget ended", seconds=spent)
+        if spent - saved_after > allowance.between_saves:
+            return Outcome(reason="it took too long", seconds=spent, is_late=True)
         if _resident_bytes(child) > most_bytes:
-            return spent, f"it took over {_MOST_MEMORY >> 30} GiB of memory"
+            return Outcome(reason=f"it took over {_MOST_MEMORY >> 30} GiB of memory", seconds=spent)
         tick()
 
 
@@ -128,7 +153,7 @@ def _collect(folder: Path) -> Outcome:
     return outcome
 
 
-def run_apart(work: Callable[[Save], None], autotune: str, seconds: float, tick: Callable[[], None]) -> Outcome:
+def run_apart(work: Callable[[Save], None], autotune: str, allowance: Allowance, tick: Callable[[], None]) -> Outcome:
     """`work` saves its outcome as it goes. The last one stands, however the process ends."""
     chosen = settings.current()
     folder = Path(tempfile.mkdtemp(dir=chosen.run_directory))
@@ -140,7 +165,7 @@ def run_apart(work: Callable[[Save], None], autotune: str, seconds: float, tick:
         _serve(work, folder, autotune)
     os.close(alive)
     try:
-        spent, reason = _await(child, ended, seconds, tick)
+        waited = _await(child, ended, folder / "outcome", allowance, tick)
     finally:
         for kill in (os.kill, os.killpg):
             with suppress(ProcessLookupError):
@@ -151,7 +176,9 @@ def run_apart(work: Callable[[Save], None], autotune: str, seconds: float, tick:
             os.unlink(log)
     outcome = _collect(folder)
     shutil.rmtree(folder, ignore_errors=True)
-    outcome.seconds, outcome.is_late = spent, spent > seconds and not outcome.reason
+    if outcome.reason:
+        return replace(outcome, seconds=waited.seconds)
     ending = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
-    outcome.reason = outcome.reason or reason or ending
-    return outcome
+    return replace(
+        outcome, verdict=waited.verdict, reason=waited.reason or ending, seconds=waited.seconds, is_late=waited.is_late
+    )

@@ -23,7 +23,7 @@ class Outcome:
     members: dict[str, str] = field(default_factory=dict)  # the words for each numbered subject that was changed
     unchecked: list[str] = field(default_factory=list)
     seconds: float = 0
-    is_late: bool = False  # it was stopped for its time
+    is_late: bool = False  # it seemed to hang
 
     @property
     def ran(self) -> bool:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-import time
+import math
+import os
 from collections import defaultdict
 from collections.abc import Generator, Hashable
 from dataclasses import dataclass, field, replace
@@ -18,7 +19,7 @@ from triton_san.cards import card_for
 from triton_san.explore import limits, replay, rewriting, variant
 from triton_san.explore.budget import Budget
 from triton_san.explore.enquiry import Ground
-from triton_san.explore.isolation import run_apart
+from triton_san.explore.isolation import Allowance, Stopwatch, run_apart
 from triton_san.explore.outcome import Outcome, Verdict
 from triton_san.explore.parameters import Parameters, numbers_in
 from triton_san.explore.reach import Watcher
@@ -33,9 +34,9 @@ if TYPE_CHECKING:
     from triton_san.explore.rerun import Subject
 
 _SECTION = "explored"
-_VARIANTS_IN_A_BUDGET = 6  # that may each hang before it is used up
+_HANGS_IN_A_BUDGET = 6
+_LEAST_PATIENCE = 3
 _SHORTEST_SHARE = 0.05
-_REPLAY_SECONDS = 3600
 
 
 @dataclass
@@ -75,8 +76,10 @@ class Explorer:
         self._seen: dict[str, _Seen] = defaultdict(_Seen)
         self._collected: list[pytest.Item] = []
 
-    def pytest_itemcollected(self, item: pytest.Item) -> None:
-        self._collected.append(item)
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_make_collect_report(self) -> Generator[None, Any, None]:
+        """Parameter sets that aren't selected still tell what the parameters are like."""
+        self._collected += [node for node in (yield).get_result().result if isinstance(node, pytest.Item)]
 
     @cached_property
     def _siblings(self) -> dict[str, list[pytest.Item]]:
@@ -110,7 +113,7 @@ class Explorer:
         if not function:
             yield
             return
-        first, start = _FirstRun(Watcher(function.__code__)), time.monotonic()
+        first, stopwatch = _FirstRun(Watcher(function.__code__)), Stopwatch(os.getpid())
 
         def observe(finding: Finding) -> None:
             first.findings.add(finding.identity)
@@ -121,7 +124,7 @@ class Explorer:
             yield
         recorder.observers.remove(observe)
         events.withdraw(first.watcher)
-        first.seconds = time.monotonic() - start
+        first.seconds = stopwatch.read()
         self._finished[item] = first
 
     # This is outside the judge's wrapper, which then fails the test on what was found.
@@ -185,16 +188,18 @@ class Explorer:
         seen.specialisations |= reach.specialisations
 
         def run(tried: Variant) -> Outcome:
-            patience = max(budget.seconds / _VARIANTS_IN_A_BUDGET, 2 * first.seconds)
+            # Where one input hangs, many may.
+            hangs = sum(outcome.is_late for outcome in search.outcomes.values())
+            usual = budget.seconds / _HANGS_IN_A_BUDGET
+            patience = max(usual / 2**hangs, 2 * min(first.seconds, usual), _LEAST_PATIENCE)
+            allowance = Allowance(share - search.spent + budget.left(), patience)
             state = f"input {len(search.outcomes) + 1}, {len(search.witnesses)} found, trying {tried}"
-            left = share - search.spent + budget.left()
-            outcome = run_apart(
+            return run_apart(
                 lambda save: Rerun(subject, tried, save).run(),
                 chosen.autotune if tried.all_configs else "first",
-                _REPLAY_SECONDS if chosen.input else min(patience, left),
+                Allowance(math.inf, math.inf) if chosen.input else allowance,
                 lambda: progress.show(state),
             )
-            return replace(outcome, verdict=Verdict.CUT) if outcome.is_late and left < patience else outcome
 
         memory = card_for(chosen.arch).memory if chosen.tool == "asan" else 0
         search = Search(Ground(subject.parameters, reach), run, lambda one: one.identity not in first.findings, memory)

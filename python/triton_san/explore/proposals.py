@@ -6,30 +6,30 @@ from collections.abc import Iterator
 
 from triton_san.explore.enquiry import Enquiry, Ground, Proposal
 from triton_san.explore.outcome import Verdict
+from triton_san.explore.reach import Reach
 from triton_san.explore.variant import GRADIENTS, INPUTS, LAYOUTS, RANDOM, Variant, group_of
 
 _FACTORS = (256.0, 1 / 256, 16.0, 1 / 16)
 GROUP_VALUES = (*LAYOUTS, *_FACTORS)
-_QUICK_BYTES = 4 << 20
+_QUICK_BYTES = 2 << 20
 _SMALLEST_REDUCED = 128
 _LARGEST_STEP_UP = 64  # times the tested size
 _ALIGNMENT = 16
 
 
-def _reduce(ground: Ground, subjects: list[str]) -> Variant | None:
-    sizes = {subject: ground.parameters.sizes[subject] for subject in subjects}
-    excess = ground.reach.peak_bytes / _QUICK_BYTES
+def _reduce(ground: Ground, base: Variant, excess: float, subjects: list[str]) -> Variant | None:
+    sizes = {subject: int(base.values.get(subject, ground.parameters.sizes[subject])) for subject in subjects}
     while excess > 2 and (large := [subject for subject, size in sizes.items() if size >= 2 * _SMALLEST_REDUCED]):
         sizes[max(large, key=lambda subject: (not ground.is_compiled_in(subject), sizes[subject]))] //= 2
         excess /= 2
-    return ground.parameters.fit(Variant().having(sizes))
+    return ground.parameters.fit(base.having(sizes))
 
 
-def reductions(ground: Ground) -> list[Variant]:
+def reductions(ground: Ground, base: Variant, reach: Reach) -> list[Variant]:
     """Smaller forms of a large test. Most faults show as well there, and its own size would use up the budget."""
-    subjects = list(ground.parameters.sizes)
-    found = (_reduce(ground, chosen) for chosen in (subjects, *([subject] for subject in subjects)))
-    return [variant for variant in dict.fromkeys(found) if variant and variant.changes]
+    subjects, excess = list(ground.parameters.sizes), reach.peak_bytes / _QUICK_BYTES
+    found = (_reduce(ground, base, excess, chosen) for chosen in (subjects, *([subject] for subject in subjects)))
+    return [variant for variant in dict.fromkeys(found) if variant and variant != base]
 
 
 def _odd_sizes(size: int, largest_tested: int, blocks: set[int]) -> list[int]:
@@ -63,7 +63,7 @@ def all_odd(ground: Ground, base: Variant) -> Enquiry:
     sizes = {subject: int(base.values.get(subject, size)) for subject, size in ground.parameters.sizes.items()}
     for rank, step in enumerate((1, -1, _ALIGNMENT)):
         large = {subject: size + step for subject, size in sizes.items() if size >= _ALIGNMENT}
-        yield Proposal(base.having(large), 0.9 + 3 * rank + ground.delay(large) / 2)
+        yield Proposal(base.having(large), 0.1 + 3 * rank)
     yield Proposal(base.having(dict.fromkeys(sizes, 1)), 5 + ground.delay(sizes))
 
 
@@ -80,17 +80,17 @@ def _group(base: Variant, group: str, value: str | float, rank: float) -> Enquir
 def _scaled_parameter(ground: Ground, base: Variant, subject: str, rank: float) -> Enquiry:
     for step, factor in enumerate(_FACTORS):
         value = ground.parameters.floats[subject] * factor
-        yield Proposal(base.having({subject: value}), rank + step / 2 + ground.delay([subject]))
+        yield Proposal(base.having({subject: value}), rank + (0.3, 0, 2.5, 2)[step] + ground.delay([subject]))
 
 
 def layouts_and_values(ground: Ground, base: Variant, rank: float) -> Iterator[Enquiry]:
     for step, layout in enumerate(LAYOUTS):
-        yield _group(base, GRADIENTS, layout, rank + 1.5 * step)
-        yield _group(base, INPUTS, layout, rank + 1.5 * step)
+        yield _group(base, GRADIENTS, layout, rank + 2 * step)
+        yield _group(base, INPUTS, layout, rank + 2 * step)
     for step, factor in enumerate(_FACTORS[:3]):
-        yield _group(base, RANDOM, factor, rank + 0.5 + (0, 3, 1)[step])
+        yield _group(base, RANDOM, factor, rank + (0.3, 3.5, 2.5)[step])
     for subject in ground.parameters.floats:
-        yield _scaled_parameter(ground, base, subject, rank + 0.5)
+        yield _scaled_parameter(ground, base, subject, rank + 0.3)
 
 
 def once(variant: Variant, rank: float) -> Enquiry:

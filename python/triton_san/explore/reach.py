@@ -35,7 +35,7 @@ class Reach:
     launches: int = 0
     lines: set[Hashable] = field(default_factory=set)  # of kernels and of their callers, and masks that were false
     specialisations: set[Hashable] = field(default_factory=set)
-    constants: set[str] = field(default_factory=set)  # the values that were compiled in
+    constants: set[tuple[str, str]] = field(default_factory=set)  # the names and values that were compiled in
     blocks: set[int] = field(default_factory=set)  # the extents of tiles
     tiles: dict[str, tuple[int, int]] = field(default_factory=dict)  # each kernel's largest: elements, and long axes
     measures: dict[Measure, int] = field(default_factory=dict)
@@ -61,9 +61,10 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def is_under_test(code: Collection[CodeType]) -> bool:
-    """Whether the caller was reached through any of this code."""
-    return any(frame.f_code in code for frame, _ in traceback.walk_stack(sys._getframe(1)))
+def place_under_test(code: Collection[CodeType]) -> tuple[str, int] | None:
+    """The innermost line of this code through which the caller was reached."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return next(((frame.f_code.co_name, line) for frame, line in frames if frame.f_code in code), None)
 
 
 def _is_machinery(frame: FrameType) -> bool:
@@ -95,7 +96,7 @@ class Watcher:
         self.test_lines: dict[CodeType, set[int]] = {}  # those of the test's own code that led to a launch
         self.under_test: set[CodeType] = set()
         self.own_kernels: set[str] = set()  # whose latest launch the test's body made itself
-        self.held_bytes = 0  # by the live tensors that kernels have been given
+        self.held_bytes = 0  # by the live tensors of the code under test
         self._test, self._body = test, set(_nested(test))
         self._seen: set[Executable] = set()
         self._storages: weakref.WeakKeyDictionary[Any, Hashable] = weakref.WeakKeyDictionary()
@@ -132,23 +133,31 @@ class Watcher:
         return is_helper and code not in self.under_test and not _takes_tensors(frame)
 
     def _note_kernel(self, launch: Launch) -> None:
-        executable, reach = launch.executable, self.reach
+        executable, name, reach = launch.executable, launch.executable.description.name, self.reach
         self._seen.add(executable)
         constants = executable.constants(launch.arguments)
-        reach.constants.update(constants.values())
+        reach.constants.update(constants.items())
         reach.specialisations.add((executable.label, *constants.items()))
-        largest = reach.tiles.get(executable.label, (1, 0))
+        largest = reach.tiles.get(name, (1, 0))
         for site in executable.description.sites:
             reach.blocks.update(site.shape)
             largest = max(largest, (math.prod(site.shape), sum(extent > 1 for extent in site.shape)))
-        reach.tiles[executable.label] = largest
+        reach.tiles[name] = largest
+
+    def hold(self, value: Any, place: Hashable) -> None:
+        """Counts a tensor of the code under test against the card's memory, whether or not a kernel is given it."""
+        import torch
+
+        with torch._C.DisableTorchFunction():
+            if type(value) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(value):
+                self._storages.setdefault(value.untyped_storage(), place)
 
     def _measure(self, launch: Launch) -> dict[Measure, int]:
         import torch
 
         from triton_san.launch.arguments import as_tensor
 
-        kernel = launch.executable.label
+        kernel = launch.executable.description.name
         measures: Counter[Measure] = Counter({(GRID, kernel, axis): size for axis, size in enumerate(launch.grid)})
         with torch._C.DisableTorchFunction():
             for parameter in launch.executable.packer.tensors:

@@ -38,6 +38,10 @@ _REPORTING_HOOKS = ("pytest_runtest_logreport", "pytest_runtest_makereport", "py
 _forgotten: list[Any] = []  # collecting a fixture's generator would run its tear-down, which is the parent's to do
 
 
+class _Enough(Stop):
+    """The variant asked for no more."""
+
+
 @dataclass(frozen=True)
 class Subject:
     """A test, and what its run as written showed."""
@@ -77,7 +81,7 @@ class Rerun:
         self._watcher = Watcher(subject.rewritten.code.get(subject.function, subject.function.__code__))
         self._outcome = Outcome(reach=self._watcher.reach)
         self._supervisor = Supervisor(
-            variant, subject.rewritten, subject.under_test, self._watcher.reach, self._outcome.members.__setitem__
+            variant, subject.rewritten, subject.under_test, self._watcher, self._outcome.members.__setitem__
         )
         self._errors: list[BaseException] = []
         self._refused_kernel: str | None = None  # the first whose grid a GPU refuses
@@ -115,15 +119,20 @@ class Rerun:
         Executable.check_grid = check_and_go_on  # type: ignore[assignment,method-assign]
 
     def _launch(self, launch: events.Launch, proceed: events.Proceed) -> None:
+        known = len(self._watcher.reach.specialisations)
         if self._watcher.note(launch, is_moot=bool(self._refused_kernel)):
-            label = launch.executable.label
-            elements, axes = self._watcher.reach.tiles[label]
-            tested = self._subject.reach.tiles.get(label, (0, 0))[0]
+            if len(self._watcher.reach.specialisations) > known:
+                self._save(self._outcome)
+            kernel = launch.executable.description.name
+            elements, axes = self._watcher.reach.tiles[kernel]
+            tested = self._subject.reach.tiles.get(kernel, (0, 0))[0]
             has_large_tiles = elements > max(2 * tested, _LARGEST_MATRIX if axes > 1 else _LARGEST_ROW)
             if has_large_tiles or self._watcher.held_bytes > card_for(settings.current().arch).memory:
-                self._watcher.reach.moot.update(one for one in self._watcher.reach.measures if one[1] == label)
+                self._watcher.reach.moot.update(one for one in self._watcher.reach.measures if one[1] == kernel)
                 raise Stop(f"its {'tiles' if has_large_tiles else 'tensors'} are too large for the card")
         proceed(launch)
+        if self._watcher.reach.kernels == self._variant.most_kernels:
+            raise _Enough
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
@@ -164,7 +173,8 @@ class Rerun:
 
     def _judge(self) -> None:
         outcome = self._outcome
-        error = next((error for error in self._errors if not self._supervisor.is_own_assert(error)), None)
+        errors = (error for error in self._errors if not isinstance(error, _Enough))
+        error = next((error for error in errors if not self._supervisor.is_own_assert(error)), None)
         outcome.verdict, outcome.reason = Verdict.RAN, "it ran"
         if isinstance(error, Stop):
             outcome.verdict, outcome.reason = Verdict.STOPPED, str(error)

@@ -11,12 +11,13 @@ from triton_san.explore import proposals
 from triton_san.explore.enquiry import Enquiry, Ground, Proposal
 from triton_san.explore.growth import Growth
 from triton_san.explore.outcome import Outcome, Verdict
+from triton_san.explore.reach import Reach
 from triton_san.explore.shrinking import Shrinker, distance
 from triton_san.explore.variant import Variant, group_of
 from triton_san.report.finding import Finding
 
 _SEARCH_PART = 0.75  # of the share, once there is a finding to shrink
-_CONFIGS_DELAY = 5
+_REDUCING_PART = 0.3
 _FULL_SIZE_RANK = 8
 
 
@@ -91,7 +92,7 @@ class Search:
             return
         is_new = not outcome.reach.lines <= self._lines
         if outcome.reach.is_tuned and not variant.dry and variant.values.keys() <= self._ground.parameters.sizes.keys():
-            delay = _CONFIGS_DELAY / 2 if is_new else _CONFIGS_DELAY
+            delay = (2 if is_new else 5) + outcome.reach.kernels / 2  # every config of each must be compiled
             self._searching.add(proposals.once(replace(variant, all_configs=True), rank + delay))
         if is_new and not variant.dry:
             self._lines |= outcome.reach.lines
@@ -108,13 +109,17 @@ class Search:
                 self._follow_up(variant, outcome, proposal.rank)
         queue.add(enquiry, outcome)
 
+    def _reduce(self, base: Variant, reach: Reach, share: float) -> Variant:
+        """As long as nearly the same kernels run. The full size comes later."""
+        for smaller in proposals.reductions(self._ground, base, reach):
+            outcome = self.attempt(smaller) if self.spent < share * _REDUCING_PART else Outcome()
+            if outcome.ran and len(reach.tiles.keys() - outcome.reach.tiles.keys()) <= reach.kernels // 4:
+                self._lines |= outcome.reach.lines
+                return self._reduce(smaller, outcome.reach, share)
+        return base
+
     def _start(self, share: float) -> None:
-        ground, base = self._ground, Variant()
-        for smaller in proposals.reductions(ground):
-            outcome = self.attempt(smaller) if self.spent < share else Outcome()
-            if outcome.ran and outcome.reach.tiles.keys() >= ground.reach.tiles.keys():
-                base = smaller
-                break
+        ground, base = self._ground, self._reduce(Variant(), self._ground.reach, share)
         enquiries = [
             *(proposals.layouts_and_values(ground, Variant(), _FULL_SIZE_RANK) if base.changes else ()),
             *proposals.layouts_and_values(ground, base, 0),

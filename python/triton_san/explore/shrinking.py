@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Generator, Hashable, Mapping
+from dataclasses import replace
 
 from triton_san.explore.enquiry import Enquiry, Ground, Proposal
 from triton_san.explore.outcome import Outcome
@@ -68,7 +69,11 @@ class Shrinker:
         if grown.dry and len(grown.changes) > 1 and grown.values.keys() <= sizes.keys():
             total = math.prod(int(size) / sizes[subject] for subject, size in grown.changes)
             for subject in sorted(grown.values, key=lambda one: (self._ground.is_compiled_in(one), -sizes[one]))[:2]:
-                if (yield from self._shows(Variant(dry=True).having({subject: math.ceil(sizes[subject] * total)}))):
+                if (
+                    yield from self._shows(
+                        replace(grown, changes=()).having({subject: math.ceil(sizes[subject] * total)})
+                    )
+                ):
                     return
 
     def enquire(self, members: Mapping[str, str]) -> Enquiry:

@@ -14,7 +14,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from triton_san.explore.layouts import Layouts
-from triton_san.explore.reach import Reach, is_under_test
+from triton_san.explore.reach import Watcher, place_under_test
 from triton_san.explore.rewriting import Rewritten, Statement
 from triton_san.explore.scaling import Scaling
 from triton_san.explore.source import Role
@@ -23,6 +23,7 @@ from triton_san.explore.variant import GRADIENTS, INPUTS, Variant, group_of
 # Calls into torch that one statement may make in a dry run. They are counted, not timed, so that runs repeat.
 _MOST_CALLS = {Role.ASIDE: 300, Role.PREPARES: 10_000}
 _IN_PLACE = re.compile(r"__(setitem|iand|ior|ixor)__|\w*[^_]_")
+_ABOUT_LAYOUT = {"__get__", "__len__", "size", "dim", "numel", "stride", "element_size", "is_contiguous"}
 _DISAGREES = re.compile(r"shape|size|dimension", re.IGNORECASE)
 _LACKS_ROOM = re.compile(r"memory|overflow|allocate", re.IGNORECASE)
 
@@ -39,14 +40,14 @@ class _Guard:
     def __init__(self, supervisor: Supervisor, statement: Statement) -> None:
         self.supervisor, self.statement = supervisor, statement
         self.calls = 0
-        self.wrote_integers = False
+        self.wrote_integers = self.read_floats = False
 
     def __enter__(self) -> None:
         self.supervisor.guards.append(self)
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
         self.supervisor.guards.remove(self)
-        return error is not None and self.supervisor.passes_over(self.statement, error)
+        return error is not None and self.supervisor.passes_over(self, error)
 
 
 class Supervisor(TorchFunctionMode):
@@ -55,12 +56,13 @@ class Supervisor(TorchFunctionMode):
         variant: Variant,
         rewritten: Rewritten,
         under_test: set[CodeType],
-        reach: Reach,
+        watcher: Watcher,
         name_member: Callable[[str, str], None],
     ) -> None:
-        self._variant, self._rewritten, self._under_test, self._reach = variant, rewritten, under_test, reach
+        self._variant, self._rewritten, self._under_test = variant, rewritten, under_test
+        self._watcher, self._reach = watcher, watcher.reach
         has_layouts = any(group_of(subject) in (INPUTS, GRADIENTS) for subject in variant.values)
-        self._layouts = Layouts(variant, reach, name_member) if has_layouts else None
+        self._layouts = Layouts(variant, watcher.reach, name_member) if has_layouts else None
         self.scaling = Scaling(variant, under_test, name_member)
         self.guards: list[_Guard] = []
         self._has_gaps = False  # a statement was left unfinished, so later ones may lack their variables
@@ -70,9 +72,17 @@ class Supervisor(TorchFunctionMode):
 
     def call(self, index: int, callee: Any) -> Any:
         is_helper = any(getattr(callee, "__func__", callee) is function for function in self._rewritten.code)
-        if not self._layouts or is_helper or not callable(callee):
+        site = self._rewritten.calls[index]
+        if is_helper or not callable(callee):
             return callee
-        return partial(self._layouts.call, self._rewritten.calls[index], callee)
+        if self._layouts:
+            return partial(self._layouts.call, site, callee)
+        return partial(self._hold_and_call, index, callee) if self._variant.dry and site.labels else callee
+
+    def _hold_and_call(self, index: int, callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        for key, value in (*enumerate(args), *kwargs.items()):
+            self._watcher.hold(value, (index, key))
+        return callee(*args, **kwargs)
 
     def operand(self, index: int, evaluate: Callable[[], Any]) -> Any:
         with self.statement(index):
@@ -84,8 +94,15 @@ class Supervisor(TorchFunctionMode):
 
     def is_own_assert(self, error: BaseException) -> bool:
         """Whether the test disliked a result, as against the code under test disliking its input."""
-        is_assert = isinstance(error, (AssertionError, pytest.fail.Exception))
-        return is_assert and self._reach.launches > 0 and not self._is_from_code_under_test(error)
+        chain = [error, *filter(None, [error.__context__])]  # a helper may raise something else in its place
+        is_assert = any(isinstance(one, (AssertionError, pytest.fail.Exception)) for one in chain)
+        is_skip = isinstance(error, (pytest.skip.Exception, Stop))
+        return (
+            is_assert
+            and not is_skip
+            and self._reach.launches > 0
+            and not any(map(self._is_from_code_under_test, chain))
+        )
 
     def _is_harmless(self, statement: Statement, error: BaseException) -> bool:
         if statement.follows_launch and statement.role != Role.PREPARES and self.is_own_assert(error):
@@ -99,17 +116,22 @@ class Supervisor(TorchFunctionMode):
         disagrees = _DISAGREES.search(str(error)) and not _LACKS_ROOM.search(str(error))
         return not disagrees if self._variant.dry else self._has_gaps and isinstance(error, NameError)
 
-    def passes_over(self, statement: Statement, error: BaseException) -> bool:
-        is_passed = isinstance(error, _Abandon) or self._is_harmless(statement, error)
+    def passes_over(self, guard: _Guard, error: BaseException) -> bool:
+        statement = guard.statement
+        judges_hollow_data = guard.read_floats and statement.role == Role.ASIDE and isinstance(error, AssertionError)
+        is_passed = isinstance(error, _Abandon) or judges_hollow_data or self._is_harmless(statement, error)
         self._has_gaps |= is_passed and not statement.is_check
         return is_passed
 
     def _count(self, guard: _Guard, function: Any, args: tuple[Any, ...]) -> None:
         role, name = guard.statement.role, getattr(function, "__name__", "")
-        if _IN_PLACE.fullmatch(name):
-            guard.wrote_integers |= bool(args) and isinstance(args[0], torch.Tensor) and not args[0].is_floating_point()
+        if args and isinstance(args[0], torch.Tensor):
+            with torch._C.DisableTorchFunction():
+                is_float = args[0].is_floating_point()
+            guard.wrote_integers |= not is_float and bool(_IN_PLACE.fullmatch(name))
+            guard.read_floats |= is_float and name not in _ABOUT_LAYOUT
         guard.calls += 1
-        if role == Role.LAUNCHES or guard.calls <= _MOST_CALLS[role] or is_under_test(self._under_test):
+        if role == Role.LAUNCHES or guard.calls <= _MOST_CALLS[role] or place_under_test(self._under_test):
             return
         if role == Role.ASIDE and not guard.wrote_integers:  # half a table of indices would be a wrong input
             raise _Abandon
@@ -124,5 +146,7 @@ class Supervisor(TorchFunctionMode):
         if self._variant.dry and self.guards:
             self._count(self.guards[-1], function, args)
         result = function(*args, **(kwargs or {}))
+        if self._variant.dry and isinstance(result, torch.Tensor) and (place := place_under_test(self._under_test)):
+            self._watcher.hold(result, place)
         self.scaling.see(function, args, result)
         return result

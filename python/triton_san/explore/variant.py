@@ -30,6 +30,7 @@ class Variant:
     changes: tuple[tuple[str, Value], ...] = ()  # sorted by subject
     dry: bool = False
     all_configs: bool = False  # otherwise only the first autotune config runs, which spares most of the compiling
+    most_kernels: int | None = None  # the run ends early, once it has launched so many
 
     @property
     def values(self) -> dict[str, Value]:

@@ -146,6 +146,17 @@ def test_faulty_wrap_behind_a_slow_reference(rows):
     torch.testing.assert_close(expected + sum(0 * row for row in x), row_copy(x))
 
 
+def copy_beside_a_workspace(x):
+    workspace = torch.zeros(10, *x.shape, device="cuda")
+    return row_copy(x) + workspace[0]
+
+
+@only(rows={"min": 8, "multiple": 8, "max": 2**23})
+@pytest.mark.parametrize("rows", [8])
+def test_card_is_too_small_for_the_wrap(rows):
+    copy_beside_a_workspace(torch.randn(rows, 1024, device="cuda"))
+
+
 def store_total(x):
     with_total[(len(x),)](x, x.new_empty(1), len(x))
 
@@ -188,7 +199,7 @@ def test_crashes(n):
     dense_copy(torch.randn(n, device="cuda"))
 
 
-@pytest.mark.triton_san(limits=FIXED | {"n": {"min": 64, "max": 65}}, contiguous=True, budget=2)
+@pytest.mark.triton_san(limits=FIXED | {"n": {"min": 64, "max": 65}}, contiguous=True, budget=4)
 @pytest.mark.parametrize("n", [64])
 def test_hangs(n):
     if n == 65:
