@@ -81,7 +81,7 @@ def test_module_trains_with_dynamic_shapes(found, launched):
 @tsan
 def test_graph_breaks_and_host_values(found, launched):
     def step(x, scale):
-        y = x.sin() * scale + torch.tensor([1.0, 2.0], device="cuda")
+        y = x.sin() * scale + torch.tensor(2.0, device="cuda") + torch.ones(2).cuda()
         torch._dynamo.graph_break()
         return y.cos(), y.cpu() + 1
 

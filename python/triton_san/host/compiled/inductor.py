@@ -109,7 +109,7 @@ def _compile_part(inner: Function, inputs: names.Inputs, graph: Any, *args: Any,
 
 @patches.wrap("torch._inductor.compile_fx:compile_fx", "compile for the stand-in, or else run eagerly")
 def _compile(stock: Function, graph: Any, example_inputs: Sequence[Any], *args: Any, **options: Any) -> Any:
-    from torch._dynamo.exc import RestartAnalysis, SkipFrame
+    from torch._dynamo.exc import RestartAnalysis, SkipFrame, exceptions_allowed_to_be_fallback
     from torch._inductor import compile_fx, config
     from torch._inductor.virtualized import V
 
@@ -127,8 +127,8 @@ def _compile(stock: Function, graph: Any, example_inputs: Sequence[Any], *args: 
             raise UnsupportedGraphError("its C++ wrapper would call the CUDA driver")
         with names.keyed_by(inputs):
             return intercepted(stock)(graph, example_inputs, **options)
-    except (RestartAnalysis, SkipFrame):
-        raise
+    except (RestartAnalysis, SkipFrame, *exceptions_allowed_to_be_fallback):
+        raise  # Dynamo deals with these, as it does on a GPU
     except Exception as error:
         note_eager("the graph", origins.first_frame(graph), error)
         graph.recompile()

@@ -26,9 +26,10 @@ def _spell(source: str) -> str | None:
         from torch._dynamo.symbolic_convert import InstructionTranslator
 
         output = InstructionTranslator.current_tx().output
-        if "___" in cell[1]:  # the path goes through one of Dynamo's own functions
+        try:
+            function = eval(cell[1], {"L": output.local_scope, "G": output.global_scope})
+        except NameError:  # the path goes through one of Dynamo's own functions
             return None
-        function = eval(cell[1], {"L": output.local_scope, "G": output.global_scope})
         source = function.__code__.co_freevars[int(cell[2])] + source[cell.end() :]
     for pattern, replacement in _PLAIN_SPELLING:
         source = pattern.sub(replacement, source)

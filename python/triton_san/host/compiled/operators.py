@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._C import DispatchKey
 
 from triton_san.host.compiled.fallback import UnsupportedGraphError
-from triton_san.host.interception import TORCH_NAMESPACES, Function, interceptor, rule
+from triton_san.host.interception import TORCH_NAMESPACES, Function, intercepted, interceptor, rule
 from triton_san.patching import Patches
 
 _RUN_ON_THE_CPU = (
@@ -107,6 +107,13 @@ def _empty_on_host(stock: Function) -> Function:
 @patches.replace("torch:_C._dynamo.guards._empty_strided_cpu_pinned", "pin a graph's host buffers", optional=True)
 def _empty_pinned(stock: Function) -> Function:
     return lambda size, stride, dtype: torch.empty_strided(size, stride, dtype=dtype, device="cpu", pin_memory=True)
+
+
+@patches.wrap("torch.fx.experimental.proxy_tensor:proxy_call", "let a tracer move its constants to the device")
+def _trace_operator(stock: Function, mode: Any, operator: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
+    """It runs an operator on constants for real, inside a call where the stand-in is off."""
+    moves = any(isinstance(value, torch.device) and value.type == "cuda" for value in (*args, *kwargs.values()))
+    return (intercepted(stock) if moves else stock)(mode, operator, pre_dispatch, args, kwargs)
 
 
 def _move(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
