@@ -350,7 +350,7 @@ def test_one_stream_is_not_watched():
         patch.setattr(watch, "_reasons", {})  # other tests may have left a stream alive
         exec(program)
     assert "__torch_function__" not in vars(interceptor)
-    assert not any(interposer.__module__.endswith("races") for interposer in events.interposers)
+    assert not any(interposer.__module__.endswith("races") for interposer in events._depths)
 
 
 def test_memory_stays_flat(side, found):

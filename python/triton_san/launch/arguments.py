@@ -194,7 +194,8 @@ class Packer:
                     tensors += tensor.ndim, *chain(*zip(tensor.shape, tensor.stride(), strict=True))
         return values + tensors, unwritten
 
-    def storage_sizes(self, arguments: Sequence[Any]) -> list[int]:
+    def storages(self, arguments: Sequence[Any]) -> list[Any]:
+        """That of each pointer, or None if it is no tensor."""
         with _without_interception():
             tensors = [as_tensor(parameter.get(arguments)) for parameter in self.tensors]
-            return [0 if tensor is None else tensor.untyped_storage().nbytes() for tensor in tensors]
+            return [None if tensor is None else tensor.untyped_storage() for tensor in tensors]

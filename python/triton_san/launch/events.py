@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -13,7 +12,7 @@ if TYPE_CHECKING:
 Grid = tuple[int, int, int]
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # a frozen one takes several times as long to make
 class Launch:
     executable: Executable
     grid: Grid
@@ -26,7 +25,7 @@ Interposer = Callable[[Launch, Proceed], None]
 
 NEAREST = 1 << 40  # the depth of an interposer that must see only the launches that really run, as they run
 
-interposers: list[Interposer] = []  # outermost first
+dispatch: Proceed | None = None  # takes a launch through the interposers, if there are any
 _depths: dict[Interposer, int] = {}
 dormant: list[tuple[Callable[[], object], Interposer, int]] = []
 
@@ -34,7 +33,7 @@ dormant: list[tuple[Callable[[], object], Interposer, int]] = []
 def interpose(interposer: Interposer, depth: int = 0) -> None:
     """From now on each launch goes through `interposer(launch, proceed)`. A deeper one is nearer to the kernel."""
     _depths[interposer] = depth
-    interposers[:] = sorted(_depths, key=_depths.__getitem__)
+    _link()
 
 
 def interpose_once(is_needed: Callable[[], object], interposer: Interposer, depth: int = 0) -> None:
@@ -52,14 +51,20 @@ def wake() -> None:
 
 def withdraw(interposer: Interposer) -> None:
     if _depths.pop(interposer, None) is not None:
-        interposers.remove(interposer)
+        _link()
 
 
-def dispatch(launch: Launch, run: Proceed) -> None:
-    for interposer in reversed(interposers):
-        run = partial(_call, interposer, run)
-    run(launch)
+def _run(launch: Launch) -> None:
+    launch.executable.run(launch.grid, launch.arguments)
 
 
-def _call(interposer: Interposer, proceed: Proceed, launch: Launch) -> None:
-    interposer(launch, proceed)
+def _around(proceed: Proceed, interposer: Interposer) -> Proceed:
+    return lambda launch: interposer(launch, proceed)
+
+
+def _link() -> None:
+    global dispatch
+    proceed: Proceed = _run
+    for interposer in reversed(sorted(_depths, key=_depths.__getitem__)):
+        proceed = _around(proceed, interposer)
+    dispatch = proceed if _depths else None

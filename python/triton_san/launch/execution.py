@@ -103,10 +103,8 @@ class Executable:
             self.packer.pack(arguments)  # its outputs are still this kernel's to write
             return
         events.wake()
-        if events.interposers:
-            events.dispatch(
-                Launch(self, grid, arguments, stream), lambda last: last.executable.run(last.grid, last.arguments)
-            )
+        if dispatch := events.dispatch:
+            dispatch(Launch(self, grid, arguments, stream))
         else:
             self.run(grid, arguments)
 
@@ -141,7 +139,7 @@ class Executable:
         library, faults, key = runtime.library(), None, None
         if status == Status.FAULTY and not (part or self.target.instrument_all):
             faults = library.take_faults()
-            key = self._repeats.key(kernel, faults, self.packer.storage_sizes(arguments))
+            key = self._repeats.key(kernel, faults, self.packer.storages(arguments))
             if self._repeats.count_again(key):
                 library.release()
                 if storages.outputs:  # as checks/outputs.py would

@@ -20,9 +20,8 @@ from triton_san.launch.execution import Executable, Source
 from triton_san.target import Target
 
 _LONGEST_CONSTANT = 40
-_JIT_GLOBALS = vars(
-    sys.modules[JITFunction.__module__]
-)  # of the caller that has chosen the kernel for these very arguments
+# Those of the one caller that has chosen the kernel for these very arguments
+_JIT_GLOBALS = vars(sys.modules[JITFunction.__module__])
 
 
 def _show_constant(value: Any) -> str:
@@ -89,8 +88,8 @@ class Launcher:
             condition(grid, stream)
         if sys._getframe(1).f_globals is not _JIT_GLOBALS and executable.target.tool == Tool.ASAN:
             promises.check_promises(executable.description.name, self._promises, arguments)
-        if on_enter:
+        if getattr(on_enter, "calls", on_enter):  # a chain of hooks, which is mostly empty, or one hook
             on_enter(launch_metadata)
         executable.launch(grid, arguments, stream)
-        if on_exit:
+        if getattr(on_exit, "calls", on_exit):
             on_exit(launch_metadata)

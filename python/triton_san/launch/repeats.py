@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable
 from functools import cache
+from typing import Any
 
 from triton_san.abi import UNKNOWN_ORIGIN
 from triton_san.report.recorder import Tally, recorder
@@ -41,9 +42,9 @@ class Repeats:
         self._tallies: dict[Hashable, Tally] = {}
 
     @staticmethod
-    def key(variant: object, faults: bytes, storage_sizes: list[int]) -> Hashable:
+    def key(variant: object, faults: bytes, storages: list[Any]) -> Hashable:
         """A storage that was resized to nothing makes another kind of finding of the same fault."""
-        return variant, _reader()(faults), *map(bool, storage_sizes)
+        return variant, _reader()(faults), *[storage is None or not storage.nbytes() for storage in storages]
 
     def count_again(self, key: Hashable) -> bool:
         tally = self._tallies.get(key)

@@ -47,6 +47,11 @@ def lines_of(statements: Iterable[ast.AST]) -> list[int]:
     ]
 
 
+def _may_return(statement: ast.stmt) -> bool:
+    inner = (*getattr(statement, "body", ()), *getattr(statement, "orelse", ()))
+    return isinstance(statement, ast.Return) or any(map(_may_return, inner))
+
+
 def straight_runs(statements: Sequence[ast.stmt]) -> Iterator[list[ast.stmt]]:
     """Splits a suite after each statement that may return, and drops what follows one that does."""
     run = []
@@ -54,7 +59,7 @@ def straight_runs(statements: Sequence[ast.stmt]) -> Iterator[list[ast.stmt]]:
         run.append(statement)
         if isinstance(statement, ast.Return):
             break
-        if hasattr(statement, "body") and any(isinstance(node, ast.Return) for node in ast.walk(statement)):
+        if _may_return(statement):
             yield run
             run = []
     if run:

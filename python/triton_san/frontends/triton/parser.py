@@ -17,7 +17,8 @@ FUNCTIONS_ATTRIBUTE = "triton_san.functions"
 T = TypeVar("T")
 
 _STRING = r'"(?:[^"\\]|\\.)*"'
-_TOKEN = re.compile(rf"//[^\n]*|({_STRING}|->|[%^#@!]?[-\w$.+]+(?:#\d+)?|\S)")
+_PLAIN_TYPE = r"(?:tensor|!tt\.ptr)<(?:\w|!tt\.ptr<\w+>)*>"  # most of a module's text, so it is taken whole
+_TOKEN = re.compile(rf"//[^\n]*|({_STRING}|{_PLAIN_TYPE}|->|[%^#@!]?[-\w$.+]+(?:#\d+)?|\S)")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 _NUMBER = re.compile(r"-?\d")
@@ -27,6 +28,8 @@ def _unquote(token: str) -> str:
     def unescape(match: re.Match[bytes]) -> bytes:
         return bytes.fromhex(match[1].decode()) if len(match[1]) == 2 else match[1]
 
+    if "\\" not in token:
+        return token[1:-1]
     return _ESCAPE.sub(unescape, token[1:-1].encode()).decode(errors="surrogateescape")
 
 

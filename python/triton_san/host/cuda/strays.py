@@ -9,7 +9,7 @@ from triton_san import settings
 from triton_san.host.cuda import residence
 from triton_san.host.cuda.mentions import Mention
 from triton_san.host.cuda.residence import MAYBE_ON_HOST, ON_HOST, is_pinned, mark_of, put
-from triton_san.host.interception import Function, storage_of
+from triton_san.host.interception import Function
 from triton_san.launch import events
 from triton_san.patching import Patches
 from triton_san.process.selection import selection
@@ -40,31 +40,28 @@ def _check_launch(launch: events.Launch, proceed: events.Proceed) -> None:
     if not _on_host and settings.current().devices == 1:
         events.withdraw(_check_launch)
     elif launch.executable.target.tool:
-        with torch._C.DisableTorchFunction():
-            _check_arguments(launch)
+        _check_arguments(launch)
     proceed(launch)
 
 
 def _check_arguments(launch: events.Launch) -> None:
-    from triton_san.launch.arguments import as_tensor, tensor_facts
-
-    marks, strays = set(), []
-    for parameter in launch.executable.packer.tensors:
-        tensor = as_tensor(parameter.get(launch.arguments))
-        if tensor is not None and (where := mark_of(storage := storage_of(tensor))):
-            marks.add(where)
-            if not where.is_guess and where.device != selection.device and not is_pinned(storage) and tensor.numel():
-                strays.append((parameter.name, tensor, where.device))
-    if not strays:
+    packer, device = launch.executable.packer, selection.device
+    storages = packer.storages(launch.arguments)
+    marks = set(map(mark_of, storages))
+    sure = {where.device for where in marks if where and not where.is_guess}
+    if sure <= {device}:
         return
-    uses_device = any(where.device is not None and not where.is_guess for where in marks)
-    for name, tensor, home in strays:
-        # A tensor may be on the host only because it was made beside one that we guessed to be there.
-        if home is not None or uses_device or (MAYBE_ON_HOST not in marks and _ASKS_FOR_DEVICE.is_in_callers()):
-            from triton_san.checks.pointers import stray_finding
+    # A tensor may be on the host only because it was made beside one that we guessed to be there.
+    if sure == {None} and (MAYBE_ON_HOST in marks or not _ASKS_FOR_DEVICE.is_in_callers()):
+        return
+    from triton_san.checks.pointers import stray_finding
+    from triton_san.launch.arguments import tensor_facts
 
-            kernel = launch.executable.description.name
-            recorder.report(stray_finding(kernel, tensor_facts(name, tensor), home, selection.device))
+    for parameter, storage in zip(packer.tensors, storages, strict=True):
+        if (where := mark_of(storage)) and not where.is_guess and where.device != device and not is_pinned(storage):
+            tensor = tensor_facts(parameter.name, parameter.get(launch.arguments))
+            if 0 not in (tensor.shape or ()):
+                recorder.report(stray_finding(launch.executable.description.name, tensor, where.device, device))
 
 
 def install() -> None:
