@@ -111,6 +111,21 @@ def test_block_pointers_into_a_strided_view(found, runs, heads):
 
 
 @triton.jit
+def fill_rows(x_ptr, rows, stride, D: tl.constexpr):
+    head = tl.make_tensor_descriptor(
+        x_ptr + tl.program_id(1).to(tl.int64) * rows * stride, (rows, D), (stride, 1), (8, D)
+    )
+    head.store([tl.program_id(0) * 8, 0], tl.zeros((8, D), tl.float16))
+
+
+@pytest.mark.parametrize("stride", [72, 68])
+def test_what_a_descriptor_demands_is_judged(found, runs, stride):
+    triton.set_allocator(lambda size, alignment, stream: torch.empty(size, dtype=torch.int8, device="cuda"))
+    fill_rows[(1 << 16, 128)](floats(128, 1 << 19, stride), 1 << 19, stride, 64)
+    assert [one.kind for one in found] == ["misaligned-access"] * (stride == 68) and len(runs) == len(found)
+
+
+@triton.jit
 def gather(table_ptr, ids_ptr, out_ptr, D: tl.constexpr, BLOCK: tl.constexpr):
     rows = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     ids, d = tl.load(ids_ptr + rows).to(tl.int64)[:, None], tl.arange(0, D)[None, :]

@@ -15,11 +15,12 @@ from triton_san.analysis.origins import possible_origins
 from triton_san.analysis.proof.memory import Change
 from triton_san.ir.core import Builder, Kernel, Op, Region, Stack, Value, constant_of, walk
 from triton_san.ir.rewrite import rewrite
-from triton_san.ir.traits import CONTROL, Role, Trait, names_of
+from triton_san.ir.traits import CONTROL, Trait, names_of
 from triton_san.ir.types import BOOL, Type
 from triton_san.process.hollow import Contents
 
-_CLAIMS = names_of(Role.CLAIM)
+_OF_ADDRESSES = ("san.descriptor", "san.buffer_index")
+_CLAIMS = ("tile.assert", "san.assume", "san.hint", *_OF_ADDRESSES)
 _JUDGED_BY_SECOND_OPERAND = (*names_of(Trait.DIVIDES), "arith.shli", "arith.shrsi", "arith.shrui")
 _CONVERSIONS = "extsi extui trunci extf truncf sitofp uitofp fptosi fptoui bitcast mulf muli andi"
 _KEEP_ZERO = (*(f"arith.{name}" for name in _CONVERSIONS.split()), "san.view", "tile.fp_to_fp", "math.absf")
@@ -111,7 +112,7 @@ class Study:
 
     def _is_worth_keeping(self, claim: Op) -> bool:
         """An assertion on hollow data is no finding, but it still guards the addresses that come from that data."""
-        if claim not in self._guessed:
+        if claim not in self._guessed or claim.name in _OF_ADDRESSES:
             return True
         steering = self._graph.upstream(node for op in self._origins for node in self._graph.steering(op))
         shared = steering & self._graph.upstream(claim.operands)
@@ -143,7 +144,11 @@ class Study:
             return [folder.loaded(builder, op) for _ in op.results]
 
         rewrite(body, {"san.access": cut_access, **dict.fromkeys(folder.NAMES, folder.fold)})
-        _keep_only(body, Dependence(body).upstream(roots))
+        needed = Dependence(body).upstream(roots)
+        for op in accesses(body):
+            if not op.attributes["operation"].writes and needed.isdisjoint(op.results):
+                op.attributes["judged_only"] = True
+        _keep_only(body, needed)
         return self.kernel
 
 
@@ -202,6 +207,8 @@ def _drop_operations(region: Region, needed: set[Node]) -> None:
 
 def table_axes(sliced: Kernel) -> set[int]:
     """The axes of the grid that choose what a program loads."""
-    pointers = [op.named["pointer"] for op in accesses(sliced.body) if "judged_only" not in op.attributes]
+    pointers = [
+        op.named["pointer"] for op in accesses(sliced.body) if op.results and "judged_only" not in op.attributes
+    ]
     found = Dependence(sliced.body).upstream(pointers)
     return {op.attributes["axis"] for op in found if isinstance(op, Op) and op.name == "tile.get_program_id"}

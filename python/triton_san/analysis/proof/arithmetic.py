@@ -140,9 +140,9 @@ def _unsigned_extreme(op: Op, path: Path, a: Integer, b: Integer) -> Integer:
 
 @_rule("math.absi")
 def _absolute(op: Op, path: Path, a: Integer) -> Integer:
-    x = a.real(op.result.type)
+    x = a.form
     loose = between(0.0, most(x.high, -x.low), op.result.type.lanes)
-    return fit(Integer(choose(x.low >= 0, x, choose(x.high <= 0, -x, loose))), op.result.type, path, None)
+    return fit(Integer(choose(x.low >= 0, x, choose(x.high <= 0, -x, loose)), a.wraps), op.result.type, path, op.stack)
 
 
 @_rule("arith.andi")
@@ -270,6 +270,8 @@ def combine_lanes(op: Op, path: Path, operands: list[Known]) -> list[Known]:
             counts = between(count if op.name == "tile.reduce" else 1.0, count, type.lanes)
             form = product(_some_lane(source, type).form, counts, type.lanes)
             results.append(fit(Integer(form, source.wraps), type, path, op.stack))
+        elif type.bits > 1:
+            results.append(Integer(anything(type), join_wraps(source.wraps, {op.stack: True})))
         else:
-            results.append(unknown(type))
+            results.append(Truth())
     return results

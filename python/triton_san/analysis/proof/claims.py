@@ -1,9 +1,14 @@
-"""Whether a hint to the compiler is true, in the sense in which runtime/checks/hints.cpp tests it."""
+"""Whether hints are true and descriptors well formed, in the sense in which runtime/checks/ tests them."""
+
+from collections.abc import Iterator
 
 from triton_san.analysis.proof.forms import Form, lane
-from triton_san.analysis.proof.numbers import Flags, negate
+from triton_san.analysis.proof.numbers import WIDEST, Flags, negate
+from triton_san.analysis.proof.values import Path
 from triton_san.ir.core import Op
 from triton_san.ir.views import axis_bits
+
+_DESCRIPTOR_ALIGNMENT = 16
 
 
 def _steps_by(form: Form, shape: tuple[int, ...], axis: int, step: int) -> Flags:
@@ -33,3 +38,24 @@ def may_be_false(hint: Op, form: Form) -> Flags:
     for flags in wanted:
         fails = fails | negate(flags)
     return fails
+
+
+def descriptor_flaws(op: Op, forms: list[Form], path: Path) -> Iterator[tuple[str, Flags]]:
+    """The name of each fault that a `san.descriptor` can have, and where it may."""
+    event, size, block = (op.attributes[name] for name in ("event", "size", "block"))
+    shape, strides, rest = forms[: len(block)], forms[len(block) : 2 * len(block)], forms[2 * len(block) :]
+
+    def is_ragged(elements: Form) -> Flags:
+        return negate(elements.times(size).is_multiple_of(_DESCRIPTOR_ALIGNMENT))
+
+    if event == "made":
+        yield "descriptor-base", negate(rest[0].is_multiple_of(_DESCRIPTOR_ALIGNMENT))
+        yield from (("descriptor-empty", path.may_leave(extent, 1.0, WIDEST)) for extent in shape)
+        for extent, stride in zip(shape, strides[:-1], strict=False):
+            yield "descriptor-stride", (extent.high > 1) & is_ragged(stride)
+        return
+    yield "descriptor-offset", is_ragged(rest[-1])
+    if event == "stored":
+        yield from (("descriptor-negative", path.may_leave(offset, 0.0, WIDEST)) for offset in rest)
+        spills = is_ragged(shape[-1]) & path.may_leave(shape[-1] - rest[-1], block[-1], WIDEST)
+        yield from (("descriptor-ragged", spills), ("descriptor-overrun", spills))

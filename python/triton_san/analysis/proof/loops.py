@@ -121,7 +121,7 @@ def _share_wraps(values: list[Known], slots: list[_Carried | None]) -> list[Know
 def _count_steps(prover: Prover, op: Op, path: Path) -> tuple[Integer, Form, Form, Path]:
     """The counter, the steps taken before this one, the steps in all, and the path into the body."""
     type = op.operands[0].type
-    start = prover.known[op.operands[0]]
+    wraps = join_wraps(prover.known[op.operands[0]].wraps, prover.known[op.operands[2]].wraps)
     lower, upper, stride = (prover.known[operand].real(type) for operand in op.operands[:3])
     # Otherwise the counter itself may wrap, and the loop go on from there.
     is_regular = (stride.low > 0) & (upper.high - 1 + stride.high <= type_range(type)[1])
@@ -140,7 +140,7 @@ def _count_steps(prover: Prover, op: Op, path: Path) -> tuple[Integer, Form, For
         loose = between(lower.low, upper.high - 1)
         facts += only_where(is_regular & negate(is_even), (loose - lower, upper - loose - 1))
         counter = choose(is_even, counter, choose(is_regular, loose, anything(type)))
-    return Integer(counter, start.wraps), steps, trips, Path(path.reached & (last >= 0), path.facts + facts)
+    return Integer(counter, wraps), steps, trips, Path(path.reached & (last >= 0), path.facts + facts)
 
 
 def run_for(prover: Prover, op: Op, path: Path) -> list[Known]:

@@ -153,6 +153,16 @@ class Prover:
         self._doubt("false-assumption", op, path.reached & self.known[op.operands[0]].may_fail)
         return []
 
+    def _descriptor(self, op: Op, path: Path) -> list[Known]:
+        forms = [self.known[operand].real(operand.type) for operand in op.operands]
+        for name, flags in claims.descriptor_flaws(op, forms, path):
+            self._doubt(name, op, path.reached & flags)
+        return []
+
+    def _buffer_index(self, op: Op, path: Path) -> list[Known]:
+        self._doubt("buffer-index", op, path.reached & self.known[op.operands[0]].may_hold)
+        return []
+
     def _by_tensor(self, pointer: Integer, path: Path) -> Iterator[tuple[int, Tensor | None, Path]]:
         origins = (
             numpy.unique(pointer.origin).tolist() if isinstance(pointer.origin, numpy.ndarray) else [pointer.origin]
@@ -214,6 +224,8 @@ _STATEMENTS: dict[str, Callable[[Prover, Op, Path], list[Known]]] = {
     "san.access": Prover._access,
     "san.hint": Prover._hint,
     "san.assume": Prover._assume,
+    "san.descriptor": Prover._descriptor,
+    "san.buffer_index": Prover._buffer_index,
     "tile.get_program_id": lambda prover, op, _: [prover.position[op.attributes["axis"]]],
     "tile.get_num_programs": lambda prover, op, _: [Integer(Form(float(prover.inputs.grid[op.attributes["axis"]])))],
 }

@@ -20,9 +20,11 @@ from triton_san.host.dry.search import Search, Sighting
 from triton_san.host.snapshots import Snapshot
 from triton_san.launch.events import Launch
 from triton_san.launch.supervision import Part
+from triton_san.process.progress import Progress
 from triton_san.report.recorder import recorder
 
 _MOST_REMEMBERED = 1 << 12  # launches of one kernel
+_GRAVER = {"outside-view": "out-of-bounds", "descriptor-ragged": "descriptor-overrun"}  # one fix mends both
 _WIDEST_ALIGNMENT = 64  # that a proof can depend on
 
 
@@ -105,7 +107,8 @@ class DryLaunch:
         plan.coverage.add(proof)
         doubts = set(filter(plan.is_worth_pursuing, proof.doubts))
         entangled = {doubt for doubt in doubts if doubt.stack in plan.entangled}
-        first = Search(self._doubt, self._run, plan.table_axes, doubts - entangled).finish(whole) if doubts else {}
+        with Progress(plan.kernel.name) as progress:
+            first = Search(self._doubt, self._run, plan.table_axes, doubts - entangled).finish(whole, progress)
         others = self._run_effects(entangled) if plan.has_effects else []
         if plan.is_repeatable and not (first or entangled) and len(plan.proofs) < _MOST_REMEMBERED:
             plan.proofs[sizes] = replace(proof, doubts={})
@@ -121,9 +124,9 @@ class DryLaunch:
         if guessed:
             recorder.note_unchecked(wording.zeros_only(executable.description.name, guessed))
         found, halts = self._judge(), False
-        graver = {(one.place, one.fault.origin) for one in found if one.fault.name == "out-of-bounds"}
+        names = {(one.fault.name, one.place, one.fault.origin) for one in found}
         for one in found:
-            if one.fault.name != "outside-view" or (one.place, one.fault.origin) not in graver:
+            if (_GRAVER.get(one.fault.name), one.place, one.fault.origin) not in names:
                 for finding, ask_sanitizer in checks.explain(one.launch, [one.fault]):
                     notes = [*finding.notes[:1], *wording.notes(one, one.place in guessed), *finding.notes[1:]]
                     halts |= recorder.submit(replace(finding, notes=notes), ask_sanitizer)

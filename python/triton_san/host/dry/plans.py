@@ -11,7 +11,14 @@ from triton_san.host.dry.coverage import Coverage
 from triton_san.ir.core import Kernel, Stack, walk
 from triton_san.launch.execution import Executable
 
-_OF_ADDRESSES = ("out-of-bounds", "outside-view", "misaligned-access", "integer-overflow")
+_OF_ADDRESSES = (
+    "out-of-bounds",
+    "outside-view",
+    "misaligned-access",
+    "integer-overflow",
+    "descriptor-",
+    "buffer-index",
+)
 _TAINTS = ("division", "shift", "masked")
 _PLANS = "_triton_san_dry_plans"
 
@@ -44,14 +51,15 @@ class Plan:
 
     def counts(self, doubt: Doubt) -> bool:
         """Whether such a fault would be a finding."""
-        return doubt.name in _OF_ADDRESSES or doubt.stack not in self._guessed_values
+        return doubt.name.startswith(_OF_ADDRESSES) or doubt.stack not in self._guessed_values
 
     def is_worth_pursuing(self, doubt: Doubt) -> bool:
         return self.counts(doubt) and (doubt.name not in _TAINTS or doubt in self._taints)
 
     def variant(self, doubts: Collection[Doubt], with_effects: bool) -> Executable:
         """The slice of the kernel that settles some doubts."""
-        judged = None if any(doubt.name in _TAINTS for doubt in doubts) else frozenset(one.stack for one in doubts)
+        needs_all = any(doubt.name.startswith((*_TAINTS, "descriptor-")) for doubt in doubts)  # they span operations
+        judged = None if needs_all else frozenset(one.stack for one in doubts)
         if (judged, with_effects) not in self._variants:
             name = self._arguments, judged if judged is None else sorted(map(repr, judged)), with_effects
             cut = partial(self._cut, judged, with_effects)

@@ -4,6 +4,7 @@ Once a fault has been found, the doubt that it answers is not pursued further, s
 more than one. Other doubts about the same access mostly follow from that fault, and get only a few programs more.
 """
 
+import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from triton_san.analysis.proof.prover import Doubt
 from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.host.dry.boxes import Array, Boxes
 from triton_san.ir.core import Stack
+from triton_san.process.progress import Progress
 
 _FIRST_BOXES, _MOST_BOXES = 1 << 9, 1 << 16  # proved at once
 _FEWEST_PIECES = 32
@@ -103,10 +105,11 @@ class Search:
         self.doubts -= {doubt for doubt, _ in new}
         self._hurt |= {one.place for one in new.values() if one.is_error}
 
-    def finish(self, boxes: Boxes) -> Sightings:
+    def finish(self, boxes: Boxes, progress: Progress) -> Sightings:
         """`boxes` are in doubt."""
         batch, budget = 1, _FIRST_BOXES
         while len(boxes) and self.doubts:
+            progress.show(f"{boxes[:1].programs[0]} of {math.prod(boxes.grid)} programs judged")
             is_single = boxes.is_single
             if is_single[0]:
                 ready = len(boxes) if is_single.all() else int(is_single.argmin())
