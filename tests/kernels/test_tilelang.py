@@ -304,3 +304,27 @@ def test_two_kernels_share_a_workspace_in_the_eager_style():
 
     x = normal(100)
     assert_close(doubled_then_reversed(x, 0.5)[0], torch.cat([2 * x.flip(0), x[:1] * 0]) + 0.5)
+
+
+@pytest.mark.only("asan")
+def test_tensor_core_instructions_by_hand():
+    @T.prim_func
+    def product(A: T.Tensor((16, 16), F16), B: T.Tensor((16, 8), F16), C: T.Tensor((16, 8), F32)):
+        with T.Kernel(1, threads=32):
+            lane = T.get_thread_binding()
+            left, right = T.alloc_shared((16, 16), F16), T.alloc_shared((16, 8), F16)
+            a, b, c = T.alloc_local((8,), F16), T.alloc_local((4,), F16), T.alloc_local((4,), F32)
+            row, column = lane % 16, lane // 16 * 8
+            T.ptx_cp_async(T.access_ptr(left[row, column], "w", 8), T.access_ptr(A[row, column], "r", 8), 8)
+            T.ptx_commit_group()
+            T.ptx_wait_group(0)
+            T.copy(B, right)
+            T.clear(c)
+            T.ptx_ldmatrix(T.bool(False), 4, T.access_ptr(left[row, column], "r", 8), T.access_ptr(a[0], "w", 8))
+            T.ptx_ldmatrix(T.bool(True), 2, T.access_ptr(right[row, 0], "r", 8), T.access_ptr(b[0], "w", 4))
+            T.ptx_mma(F32, "m16n8k16", "row", "col", "fp16", "fp16", "fp32", a.data, 0, b.data, 0, c.data, 0, False)
+            for i in T.serial(4):
+                C[lane // 4 + i // 2 * 8, lane % 4 * 2 + i % 2] = c[i]
+
+    a, b = normal(16, 16, dtype=torch.half), normal(16, 8, dtype=torch.half)
+    assert_close(tilelang.compile(product, out_idx=2)(a, b), a.float() @ b.float())

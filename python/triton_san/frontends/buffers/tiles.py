@@ -218,7 +218,7 @@ class Tiles(Builder):
         bounds = bounds if bounds and least <= bounds[0] and bounds[1] <= most else None
         if bounds and bounds[0] == bounds[1]:
             return self.like(left, bounds[0])
-        attributes = {UNSIGNED_ATTRIBUTE: True} if left.unsigned or bounds else {}
+        attributes = {UNSIGNED_ATTRIBUTE: True} if left.unsigned else {}
         result = replace(self.each(operation_for(name, left), [left, right], **attributes), bounds=bounds)
         if name == "mul":
             return replace(result, multiple=min(left.multiple * right.multiple, _ANY_POWER))

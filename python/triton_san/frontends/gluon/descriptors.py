@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from triton_san.abi import Operation
 from triton_san.frontends.buffers.tiles import Tile, Tiles
 from triton_san.frontends.gluon.shared import axes_for, scalar
-from triton_san.ir.core import Kernel, Op, Value
+from triton_san.ir.core import Block, Kernel, Op, Value
 from triton_san.ir.types import BOOL, I64, Type
 
 _NAN_PADDING = 2
@@ -32,6 +32,7 @@ class Descriptor:
         self, tiles: Tiles, operation: Operation, starts: list[Value], value: Value | None = None
     ) -> Value | None:
         """What lies outside the descriptor's shape is skipped."""
+        self.claim(tiles, "stored" if value else "loaded", starts)
         axes, inside = axes_for(self.block.shape), []
         pointers = tiles.splat(self.base, self.block.shape)
         for axis, start, extent, stride in zip(axes, starts, self.shape, self.strides, strict=True):
@@ -45,6 +46,15 @@ class Descriptor:
         else:
             named["other"] = tiles.spread(self._padding(tiles), axes)
         return access(tiles, operation, named, self.block)
+
+    def claim(self, tiles: Tiles, event: str, more: list[Value]) -> None:
+        """For checks/descriptors.py."""
+        block, running = Block(), tiles.all_of(tiles.conditions).value
+        with tiles.inside(block):
+            facts = {"event": event, "size": self.block.size, "block": self.block.shape}
+            tiles.op("san.descriptor", [*self.shape, *self.strides, *more], **facts)
+            tiles.op("scf.yield")
+        tiles.op("scf.if", [running]).regions = [[block], []]
 
     def _padding(self, tiles: Tiles) -> Tile:
         zero, chosen = tiles.number(self.block.element, 0), self.pads_with_nan

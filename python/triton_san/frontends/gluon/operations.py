@@ -261,10 +261,11 @@ def translate(kernel: Kernel, warps: int, blocks: int) -> None:
 
     def apply(builder: Builder, op: Op) -> Results:
         own_views, first = seen[op]
-        if op.name == "tt.make_tensor_descriptor":
-            descriptors[op.result] = Descriptor.made_by(op)
         op.attributes.update(threads=warps * _WARP, shared=own_views, view=views.get(op.result) if op.results else None)
         step.begin(builder, op, own_views, descriptors.get(first[0]) if first else None)
+        if op.name == "tt.make_tensor_descriptor":
+            descriptors[op.result] = Descriptor.made_by(op)
+            descriptors[op.result].claim(step, "made", op.operands[:1])
         return _RULES[op.name](step, op)
 
     for op in ops:

@@ -75,6 +75,7 @@ class Context(Tiles):
         self.reducers: list[Node] = []
         self.exits: list[Any] = []  # of the enclosing loops, innermost last
         self.taken: list[Any] = []  # the exits that the latest statement may have taken
+        self._reached: list[tuple[str, int]] | None = None
         self.parameters: dict[Any, Value] = {}  # by the variable that the host has a value for
 
     def refuse(self, what: str) -> NoReturn:
@@ -105,9 +106,18 @@ class Context(Tiles):
             self.refuse(f"TileLang's T.{kind.rpartition('.')[2]}" if "." in kind else f"TileLang's {kind}")
         return RULES[kind](self, node)
 
+    def _note_reached(self) -> None:
+        """For coverage. The statements between two branches share one mark."""
+        if self._reached is None:
+            lines: list[tuple[str, int]] = []
+            self._reached = lines
+            self.when(self.any(self.active()), lambda: self.op("san.lines", lines=lines))
+        self._reached += [line for frame in self.stack if (line := (frame.file, frame.line)) not in self._reached]
+
     def run(self, statement: Node) -> None:
         chain = chain_of(statement)
         with self.changed(stack=self.sources.stack(chain) or self.stack):
+            self._note_reached()
             if self.barriers and self.barriers.comes_before(statement):
                 self.barrier()
             self._apply(statement)
@@ -161,24 +171,24 @@ class Context(Tiles):
 
     # Control flow
 
-    def block(self, build: Callable[[], None], *arguments: Value) -> Block:
+    def block(self, build: Callable[[], object], *arguments: Value) -> Block:
         block = Block(list(arguments))
-        with self.inside(block):
+        with self.inside(block), self.changed(_reached=None):
             build()
             self.op("scf.yield")
         return block
 
-    def when(self, condition: Tile, yes: Callable[[], None], no: Callable[[], None] | None = None) -> None:
+    def when(self, condition: Tile, yes: Callable[[], object], no: Callable[[], object] | None = None) -> None:
         if condition.number is not None:
             (yes if condition.number else no or (lambda: None))()
         elif not condition.axes:
             regions = [[self.block(yes)], [self.block(no)] if no else []]
             self.op("scf.if", [condition.value]).regions = regions
         else:
-            with self.under(condition):
+            with self.under(condition), self.changed(_reached=None):
                 yes()
             if no:
-                with self.under(self.negate(condition)):
+                with self.under(self.negate(condition)), self.changed(_reached=None):
                     no()
 
     def repeat(self, count: Tile, body: Callable[[Tile], None]) -> None:

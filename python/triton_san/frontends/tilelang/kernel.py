@@ -14,7 +14,7 @@ from triton_san.frontends.tilelang.control import RETURN, Exit
 from triton_san.frontends.tilelang.sources import chain_of
 from triton_san.ir.core import Block, Kernel
 
-for _name in ("expressions", "functions", "statements", "tile_operations", "atomics", "warps"):
+for _name in ("expressions", "functions", "statements", "tile_operations", "atomics", "warps", "instructions"):
     import_module(f"{__package__}.{_name}")  # registers its rules
 
 _DEFAULT_THREADS = (128, 1, 1)

@@ -20,6 +20,7 @@ Chain = tuple[tuple[str, int], ...]  # files and lines, innermost first
 _free_columns = itertools.count((1 << 20) + 1)
 _columns: dict[Chain, int] = {}
 _chains: dict[int, Chain] = {}
+asserted: dict[Any, Chain] = {}  # by their conditions, since an assertion gets the line of the block around it
 
 
 def column_for(chain: Chain) -> int:
@@ -29,6 +30,8 @@ def column_for(chain: Chain) -> int:
 
 
 def chain_of(node: Any) -> Chain:
+    if type(node).__name__ == "AssertStmt" and node.condition in asserted:
+        return asserted[node.condition]
     span = sys.modules["tilelang.ir"].get_stmt_span(node)
     if span is None:
         return ()

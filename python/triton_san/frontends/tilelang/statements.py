@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from tvm.ir import structural_equal
 from tvm.tirx import ForKind
@@ -170,8 +171,8 @@ def _assume(context: Context, call: Node) -> None:
 def _print(context: Context, prefix: str, nodes: Sequence[Node]) -> None:
     tiles = [context.evaluate(node) for node in nodes]
     values, signs = [tile.value for tile in tiles], [not tile.unsigned for tile in tiles]
-    show = lambda: context.op("tile.print", values, prefix=f" {prefix}: ", hex=False, isSigned=signs)  # noqa: E731
-    context.when(context.any(context.active()), show)  # type: ignore[arg-type]
+    show = partial(context.op, "tile.print", values, prefix=f" {prefix}: ", hex=False, isSigned=signs)
+    context.when(context.any(context.active()), show)
 
 
 def _dot_of_bytes(context: Context, pointers: Sequence[Node]) -> None:

@@ -10,6 +10,7 @@ from tilelang.jit.adapter.base import BaseKernelAdapter
 
 from triton_san import settings
 from triton_san.abi import Tool
+from triton_san.checks.fit import Excess
 from triton_san.compile import keys, pipeline
 from triton_san.compile.options import CompileOptions
 from triton_san.description import Description
@@ -17,6 +18,7 @@ from triton_san.frontends.tilelang.atomics import GRID_COUNTER
 from triton_san.frontends.tilelang.barriers import Barriers
 from triton_san.frontends.tilelang.context import Node, kind_of
 from triton_san.frontends.tilelang.kernel import binding_of, bindings_in, translate
+from triton_san.host.tilelang.reporting import check_fit, define_functions, excesses_of
 from triton_san.host.tilelang.signature import Signature, Tensor
 from triton_san.host.tilelang.values import Values, formula_of
 from triton_san.ir.core import Kernel, UnsupportedError, walk
@@ -46,6 +48,7 @@ class Adapter(BaseKernelAdapter):
     def __init__(self, function: Node, outputs: Any, artifact: Any, options: dict[Any, Any]) -> None:
         self.prim_func, self.artifact = function, artifact
         self._options = {getattr(key, "value", key): value for key, value in options.items()}
+        define_functions(function)
         super().__init__(None, artifact.params, outputs)
 
     def _convert_torch_func(self) -> Callable[..., Any]:
@@ -69,8 +72,14 @@ class Adapter(BaseKernelAdapter):
             recorder.note_unchecked(f"{self._signature.name} did not compile: {' '.join(str(error).split())}")
             raise
 
+    @cached_property
+    def _excesses(self) -> list[Excess]:
+        return excesses_of(self.prim_func, self._options)
+
     def _call(self, *arguments: Any) -> Any:
         values = self._signature.bind(arguments)
+        if settings.current().fit:
+            check_fit(self._signature.name, self._excesses)
         self._body(values)
         outputs = [values[output.data] for output in self._signature.outputs]
         return outputs[0] if len(outputs) == 1 else outputs

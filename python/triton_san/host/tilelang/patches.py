@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from triton_san import settings
-from triton_san.frontends.tilelang.sources import Chain, column_for
+from triton_san.frontends.tilelang.sources import Chain, asserted, column_for
 from triton_san.ir.core import UnsupportedError
 from triton_san.patching import Patches
 from triton_san.report.recorder import autotune_config, recorder
@@ -109,6 +109,14 @@ def _make_span(stock: Function, file: str, line: int) -> Any:
     span = stock(str(file), line)
     chain = ((str(file), line), *getattr(file, "callers", ()))
     return type(span)(span.source_name, line, line, span.column, column_for(chain))
+
+
+@_wrap("tilelang.language.eager.builder:Builder.assert_expr", "give an assertion its line")
+def _assert(stock: Function, builder: Any, condition: Any, *message: Any) -> None:
+    stock(builder, condition, *message)
+    if hasattr(condition, "dtype"):
+        file = builder.current_file
+        asserted[condition] = ((str(file), builder.current_line), *getattr(file, "callers", ()))
 
 
 # Timing
