@@ -30,7 +30,6 @@ target_compile_definitions(triton_san_runtime PRIVATE MADV_FREE=8)
 
 string(REGEX MATCH "^[0-9]+" major ${TRITON_SAN_LLVM_VERSION})
 set(runtimes lib/clang/${major}/lib)
-set(binaries triton-san-compile libtriton_san_runtime.so)
 foreach(tool asan tsan)
   file(GLOB runtime "${TRITON_SAN_LLVM}/${runtimes}/linux/libclang_rt.${tool}-x86_64.so"
        "${TRITON_SAN_LLVM}/${runtimes}/x86_64*/libclang_rt.${tool}.so")
@@ -39,10 +38,12 @@ foreach(tool asan tsan)
   execute_process(COMMAND ${TRITON_SAN_LLVM}/bin/llvm-strip --strip-debug ${runtime} -o ${CMAKE_BINARY_DIR}/${name}
                   COMMAND_ERROR_IS_FATAL ANY)
   install(PROGRAMS ${CMAKE_BINARY_DIR}/${name} DESTINATION ${TRITON_SAN_NATIVE}/llvm/${runtimes}/linux)
-  list(APPEND binaries llvm/${runtimes}/linux/${name})
 endforeach()
 # conda-forge's clang leaves a search path into its own prefix in all that it links.
-foreach(binary ${binaries})
-  install(CODE "file(RPATH_REMOVE FILE \"\${CMAKE_INSTALL_PREFIX}/${TRITON_SAN_NATIVE}/${binary}\")")
-endforeach()
+install(CODE [[
+  file(GLOB_RECURSE binaries "${CMAKE_INSTALL_PREFIX}/*.so" "${CMAKE_INSTALL_PREFIX}/triton-san-compile")
+  foreach(binary ${binaries})
+    file(RPATH_REMOVE FILE ${binary})
+  endforeach()
+]])
 install(DIRECTORY ${TRITON_SAN_LICENCES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses/bundled)

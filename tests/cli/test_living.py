@@ -47,7 +47,8 @@ def test_all_counts_a_shared_fault_once_and_repeats_the_input(san, folder):
 
 
 def test_all_gives_the_first_failure_and_stops_if_cut_short(san):
-    assert san("all", "sh", "-c", 'case "$LD_PRELOAD" in *libclang_rt.tsan*) exit 7;; esac').status == 7
+    failed = san("all", "sh", "-c", 'case "$LD_PRELOAD" in *libclang_rt.tsan*) exit 7;; esac')
+    assert failed.status == 7 and "under tsan, the command ended with status 7" in failed.err
     halted = san("all", "--halt", "python", "pretend.py", "assertion")
     assert halted.status == 1 and "did not run under tsan" in halted.report["unchecked"][0]
     assert san("all", "no-such-command").err.count("command not found") == 1

@@ -85,6 +85,8 @@ def run(options: argparse.Namespace, feed: Feed) -> command.Outcome:
                 outcomes.append(command.run(argparse.Namespace(**vars(options) | {"tool": tool}), feed, stdin))
         except (InstallationError, OSError) as error:  # it must not cost the other run's findings
             outcomes.append(command.Outcome(USAGE_STATUS, Report(tool, unchecked=[str(error)]), is_cut_short=True))
+    for outcome in (one for one in outcomes if one.status):  # the first run's own output is far above by now
+        feed.say(f"triton-san all: under {outcome.report.tool}, the command ended with status {outcome.status}\n")
     report = _join([outcome.report for outcome in outcomes])
     if report.launches:
         idle = [outcome.report.tool for outcome in outcomes if not outcome.report.launches]
