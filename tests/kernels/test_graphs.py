@@ -129,6 +129,7 @@ def test_a_whole_training_step(x, found):
     def step(model, optimizer):
         optimizer.zero_grad()
         (model(batch) * x.view(4, 2).cumsum(0)).sum().backward()
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
         optimizer.step()
 
     graph, _ = captured(lambda: step(model, torch.optim.SGD(model.parameters(), lr=0.1)))
@@ -179,6 +180,7 @@ FORBIDDEN = {
     "tensor": (lambda x: torch.tensor([1], device="cuda"), "unless the CPU tensor is pinned"),
     "one element": (lambda x: x.__setitem__(0, 1.0), "unless the CPU tensor is pinned"),
     "list of indices": (lambda x: x[[0, 1]], "unless the CPU tensor is pinned"),
+    "seed": (lambda x: torch.manual_seed(torch.initial_seed() ^ 1), "during stream capture"),
     "outside work": (lambda x: torch.cuda.current_stream().wait_stream(torch.cuda.Stream()), "uncaptured work"),
     "unjoined": (_leave_unjoined, "unjoined work"),
 }

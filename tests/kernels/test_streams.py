@@ -293,6 +293,32 @@ def test_gradients_belong_to_the_stream_that_called_backward(is_fixed, x, side, 
     assert kinds(found) == ["stream-race"] * (not is_fixed)
 
 
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_a_hook_offloads_a_saved_tensor(is_fixed, x, side, found):
+    def pack(tensor):
+        if is_fixed:
+            side.wait_stream(torch.cuda.current_stream())
+        with side:
+            return torch.empty(64, pin_memory=True).copy_(tensor, non_blocking=True)
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, torch.Tensor.cuda):
+        y = x.requires_grad_().exp()
+    assert y.is_cuda and kinds(found) == ["stream-race"] * (not is_fixed)
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_streams_and_events_of_any_accelerator(is_fixed, x, found):
+    stream, done = torch.Stream(device="cuda"), torch.Event(device="cuda")
+    assert isinstance(stream, torch.Stream) and torch.Stream("cpu").device.type == "cpu"
+    with stream:
+        fill(x)
+        done.record()
+    if is_fixed:
+        done.wait()
+    x + 1
+    assert kinds(found) == ["stream-race"] * (not is_fixed)
+
+
 def test_a_custom_operator_is_seen_from_inside(x, side, found):
     with torch.library._scoped_library("streams", "FRAGMENT") as library:
         library.define("clear_head(Tensor(a!) x) -> ()")

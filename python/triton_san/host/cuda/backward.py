@@ -10,9 +10,11 @@ from functools import partial
 from operator import itemgetter
 from typing import Any
 
+import torch
+
 from triton_san import settings
 from triton_san.host.cuda import streams
-from triton_san.host.cuda.residence import Place, mark_of, place_of_inputs, put_storage, tensors_in
+from triton_san.host.cuda.residence import Place, mark_of, put_storage, tensors_in
 from triton_san.host.interception import Function, storage_of
 from triton_san.patching import Patches
 from triton_san.process.selection import selection
@@ -39,14 +41,19 @@ def _switch(device: int, handles: Mapping[int, int]) -> None:
     streams.wait_for(streams.queue_of(device), before)
 
 
-def _enter_node(handles: Mapping[int, int], gradients: tuple[Any, ...]) -> None:
-    marks = (mark_of(storage_of(gradient)) for gradient in tensors_in(gradients))
+def _storages_of(values: Iterable[Any]) -> list[Any]:
+    with torch._C.DisableTorchFunction():
+        return [storage for tensor in tensors_in(values) if (storage := storage_of(tensor)) is not None]
+
+
+def _enter_node(handles: Mapping[int, int], gradients: Iterable[Any]) -> None:
+    marks = map(mark_of, _storages_of(gradients))
     _switch(next((mark.device for mark in marks if mark and mark.device is not None), selection.device), handles)
 
 
 def _leave_node(gradients: tuple[Any, ...], _: Any) -> None:
-    for storage in map(storage_of, tensors_in(gradients)):
-        if storage is not None and not mark_of(storage):
+    for storage in _storages_of(gradients):
+        if not mark_of(storage):
             put_storage(storage, Place(selection.device, is_guess=True))
 
 
@@ -63,8 +70,7 @@ def _run_backward(stock: Function, roots: tuple[Any, ...], *args: Any, **options
         if has_several_devices:
             hooks.append(node.register_hook(_leave_node))
     try:
-        if (device := place_of_inputs(roots, {}).device) is not None:
-            _switch(device, selection.streams)
+        _enter_node(selection.streams, roots)
         return stock(roots, *args, **options)
     finally:
         for hook in hooks:

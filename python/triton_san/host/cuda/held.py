@@ -33,7 +33,7 @@ class Held:
     def __init__(self, tensor: Tensor, pool: tuple[int, int]) -> None:
         storage = storage_of(tensor)
         where = mark_of(storage)
-        if where and where.device is None and not is_pinned(storage):  # a number on the host is passed by value
+        if where and where.device is None and not (tensor.dim() or is_pinned(storage)):  # it is passed by value
             tensor = tensor.detach().clone()
             storage, where = storage_of(tensor), None
         self._kept = storage if pool_of(storage) == pool or not where else None
