@@ -8,12 +8,14 @@ from triton_san.host.cuda import (
     distributed,
     fakes,
     frameworks,
+    generic,
     graphs,
     namespace,
     precision,
     replacements,
     strays,
     tensors,
+    unseen,
     watch,
 )
 
@@ -27,6 +29,8 @@ def install() -> None:
     replacements.patches.apply()
     devices.install()
     graphs.patches.apply()
+    generic.patches.apply()
+    unseen.patches.apply()
     backward.patches.apply()
     distributed.patches.apply()
     (watch if settings.current().tool == "tsan" else strays).install()

@@ -12,7 +12,8 @@ import torch
 
 from triton_san import settings
 from triton_san.cards import card_for
-from triton_san.host.cuda.residence import is_on_device
+from triton_san.host.cuda.residence import place_of
+from triton_san.host.cuda.streams import device_index
 from triton_san.host.interception import storage_of
 
 _BLOCK_BYTES = 512  # torch's CUDA allocator rounds up to this
@@ -66,39 +67,40 @@ class Memory:
     """Counts the device's tensors when it is asked, which costs the other ops nothing. A peak is the most it saw."""
 
     def __init__(self) -> None:
-        self.peak = 0
+        self.peaks: dict[int, int] = defaultdict(int)
 
     def allocated(self, device: Any = None) -> int:
         if dry_usage:
-            self.peak = dry_usage.recent_peak
+            self.peaks[device_index(device)] = dry_usage.recent_peak
             return dry_usage.live
-        sizes = {}
+        sizes, index = {}, device_index(device)
         with torch._C.DisableTorchFunction():
             for value in gc.get_objects():
-                if type(value) in (torch.Tensor, torch.nn.Parameter) and is_on_device(value):
+                if type(value) in (torch.Tensor, torch.nn.Parameter) and place_of(value).device == index:
                     storage = storage_of(value)
                     sizes[storage] = 0 if storage is None else storage.nbytes()
         total = sum(size + -size % _BLOCK_BYTES for size in sizes.values())
-        self.peak = max(self.peak, total)
+        self.peaks[index] = max(self.peaks[index], total)
         return total
 
     def most_allocated(self, device: Any = None) -> int:
-        self.allocated()
-        return self.peak
+        self.allocated(device)
+        return self.peaks[device_index(device)]
 
     def reset_peak(self, device: Any = None) -> None:
         if dry_usage:
             dry_usage.reset_recent_peak()
-        self.peak = self.allocated()
+        self.peaks[device_index(device)] = self.allocated(device)
 
     def free_and_total(self, device: Any = None) -> tuple[int, int]:
         total = properties().total_memory
-        return max(total - self.allocated(), 0), total
+        return max(total - self.allocated(device), 0), total
 
     def statistics(self, device: Any = None) -> dict[str, int]:
-        figures = {"current": self.allocated(), "peak": self.peak}
+        figures = {"current": self.allocated(device), "peak": self.peaks[device_index(device)]}
         kinds = ("allocated", "reserved", "active", "requested")
         return defaultdict(int, {f"{kind}_bytes.all.{when}": figures[when] for kind in kinds for when in figures})
 
     def summary(self, device: Any = None, abbreviated: bool = False) -> str:
-        return f"triton-san's CUDA stand-in: {self.allocated()} bytes allocated, {self.peak} at the most"
+        now, peak = self.allocated(device), self.peaks[device_index(device)]
+        return f"triton-san's CUDA stand-in: {now} bytes allocated, {peak} at the most"

@@ -144,6 +144,8 @@ def seed_functions() -> dict[str, Any]:
     """Those of `torch.cuda`."""
 
     def manual_seed(seed: int) -> None:
+        if torch.cuda.is_current_stream_capturing() and int(seed) != default.initial_seed():
+            raise RuntimeError("The seed of the CUDA generator cannot be changed during stream capture.")
         default.manual_seed(int(seed))
 
     def seed() -> None:
