@@ -30,11 +30,23 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-def test_all_gives_one_report_of_real_kernels(san):
-    run = san("all", "python", "-m", "triton_san.cli.probe")
-    assert (run.status, run.kinds, run.report["tool"]) == (1, ["data-race", "out-of-bounds"], "asan+tsan")
-    assert run.report["launches"] == 1 and run.err.count("error[out-of-bounds]") == 1
-    assert all("SUMMARY: " in finding["runtime_report"] for finding in run.report["findings"])
+def test_all_gives_one_report_of_real_kernels(san, folder):
+    """Both tools see the probe's stray store. The division derails a load, which is all that tsan sees of it."""
+    (folder / "program.py").write_text(
+        "import torch, triton, triton.language as tl\n"
+        "from triton_san.cli.probe import probe\n"
+        "@triton.jit\n"
+        "def divide(p, n):\n"
+        "    index = 100 // n  # triton-san: ignore[false-hint]\n"
+        "    tl.store(p, tl.load(p + index))\n"
+        "probe[(2,)](torch.zeros(2, dtype=torch.int32, device='cuda'))\n"
+        "divide[(1,)](torch.zeros(1, device='cuda'), 0)\n"
+    )
+    run = san("all", "python", "program.py")
+    assert (run.status, run.kinds) == (1, ["data-race", "division-by-zero", "out-of-bounds"]), run.err
+    assert (run.report["tool"], run.report["launches"], run.report["suppressed"]) == ("asan+tsan", 2, 0)
+    assert run.err.count("error[out-of-bounds]") == 1 and run.err.count("\nSUMMARY: ") == 2
+    assert run.report["suppressions"] == {"matched": [], "unmatched": ["ignore[false-hint] at program.py:5 in divide"]}
 
 
 def test_all_counts_a_shared_fault_once_and_repeats_the_input(san, folder):

@@ -8,14 +8,19 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from typing import Any
 
 from triton_san.cli import command
 from triton_san.cli.feed import Feed
 from triton_san.cli.options import TOOLS, USAGE_STATUS
 from triton_san.installation import InstallationError
+from triton_san.report import unused_suppressions
 from triton_san.report.finding import Report, merge_reports
+from triton_san.report.kinds import ERROR
+from triton_san.report.suppressions import is_suppressed
 
 _CHUNK_BYTES = 1 << 16
+_DERAILED = ("out-of-bounds", "misaligned-access")
 
 
 class _Input:
@@ -69,6 +74,26 @@ def _join(reports: list[Report]) -> Report:
     )
 
 
+def _echoes(report: Report) -> list[list[str]]:
+    """Suppressions for the accesses that an error derails. tsan follows no values, and would blame them instead."""
+    errors = (finding for finding in report.findings + report.silenced if finding.severity == ERROR)
+    frames = [site.stack[0] for finding in errors for site in finding.sites[1:] if site.stack and site.access]
+    return [[kind, f"{frame.file}:{frame.line}"] for frame in frames for kind in _DERAILED]
+
+
+def _run_one(options: dict[str, Any], echoes: list[list[str]], feed: Feed, stdin: int | None) -> command.Outcome:
+    """The echoes are not the user's suppressions, so the report neither counts nor lists them."""
+    outcome = command.run(
+        argparse.Namespace(**options | {"suppressions": options["suppressions"] + echoes}), feed, stdin
+    )
+    if not echoes:
+        return outcome
+    silenced = [finding for finding in outcome.report.silenced if not is_suppressed(finding, echoes)]
+    sections = {name: value for name, value in outcome.report.sections.items() if name != "suppressions"}
+    report = replace(outcome.report, silenced=silenced, sections=sections)
+    return replace(outcome, report=unused_suppressions.with_section(report, options))
+
+
 def run(options: argparse.Namespace, feed: Feed) -> command.Outcome:
     outcomes: list[command.Outcome] = []
     unchecked, given = [], _Input()
@@ -82,7 +107,8 @@ def run(options: argparse.Namespace, feed: Feed) -> command.Outcome:
         feed.say(f"triton-san all: running the command under {tool}\n")
         try:
             with given.from_the_start() as stdin:
-                outcomes.append(command.run(argparse.Namespace(**vars(options) | {"tool": tool}), feed, stdin))
+                echoes = _echoes(outcomes[0].report) if outcomes else []
+                outcomes.append(_run_one(vars(options) | {"tool": tool}, echoes, feed, stdin))
         except (InstallationError, OSError) as error:  # it must not cost the other run's findings
             outcomes.append(command.Outcome(USAGE_STATUS, Report(tool, unchecked=[str(error)]), is_cut_short=True))
     for outcome in (one for one in outcomes if one.status):  # the first run's own output is far above by now

@@ -14,21 +14,29 @@ from triton_san.report.finding import Frame, Report
 from triton_san.report.sections import Section
 from triton_san.report.text import at_most, place
 
+_LABEL = re.compile(r"(\S+) \((.*):(\d+)\)")
+
+
+def _lines_of(name: str, file: str, line: int) -> range:
+    """Of the function that starts there, if its file has any such comment."""
+    source = "".join(linecache.getlines(file))
+    with suppress(SyntaxError):  # it has been edited since
+        for node in ast.walk(ast.parse(source)) if suppressions.COMMENT.search(source) else ():
+            if isinstance(node, ast.FunctionDef) and node.name == name:
+                first = min(one.lineno for one in [node, *node.decorator_list])
+                lines = range(first, (node.end_lineno or 0) + 1)
+                if line in lines:
+                    return lines
+    return range(0)
+
 
 def _comments(kernels: Sequence[str]) -> Iterator[tuple[str, Frame]]:
     """Each kind that a comment ignores, in the kernels that ran."""
-    for name, file, line in (
-        found.groups() for one in kernels if (found := re.fullmatch(r"(\S+) \((.*):(\d+)\)", one))
-    ):
-        lines = linecache.getlines(file)
-        if not suppressions.COMMENT.search("".join(lines)):
-            continue
-        with suppress(SyntaxError):  # it has been edited since
-            for node in ast.walk(ast.parse("".join(lines))):
-                if isinstance(node, ast.FunctionDef) and node.lineno <= int(line) <= (node.end_lineno or 0):
-                    for number in range(node.lineno, (node.end_lineno or 0) + 1) if node.name == name else ():
-                        frame = Frame(name, file, number)
-                        yield from ((kind, frame) for kind in suppressions.kinds_in_comment(lines[number - 1]))
+    for label in filter(None, map(_LABEL.fullmatch, kernels)):
+        name, file = label[1], label[2]
+        for line in _lines_of(name, file, int(label[3])):
+            for kind in suppressions.kinds_in_comment(linecache.getline(file, line)):
+                yield kind, Frame(name, file, line)
 
 
 def with_section(report: Report, options: Mapping[str, Any]) -> Report:
