@@ -63,7 +63,8 @@ class Block(torch.nn.Module):
     def forward(self, x):
         assert x.is_cuda
         hidden = self.norm(self.convolve(x).mT + torch.arange(8, device=x.device))[:, None]
-        return F.scaled_dot_product_attention(hidden, hidden, hidden, is_causal=True).square().mean()
+        scores = F.scaled_dot_product_attention(hidden, hidden, hidden, is_causal=True).flatten(0, 2)
+        return F.cross_entropy(scores, torch.zeros(len(scores), dtype=torch.long, device="cuda"))
 
 
 @tsan
@@ -140,6 +141,22 @@ def test_cached_graph_is_not_compiled_again_nor_shared_with_other_lines(found):
         misses.append(counters["inductor"]["fxgraph_cache_miss"])
         assert [users_frames(finding)[0].line for finding in found] == [function.__code__.co_firstlineno]
     assert misses == [1, 0, 1]
+
+
+@tsan
+def test_kernel_that_serves_two_lines_is_reported_for_each(monkeypatch):
+    """With no observer, as a repeated fault is then only counted."""
+
+    @torch.compile
+    def scatter_twice(x, y, first, second, values):
+        x[first] = values
+        y[second] = x[:2] @ torch.eye(2, device="cuda")
+
+    monkeypatch.setattr(recorder, "observers", [])
+    written, write = [], recorder._write
+    monkeypatch.setattr(recorder, "_write", lambda finding, _: (written.append(finding), write(finding, True)))
+    scatter_twice(randn(4), randn(4), *(torch.tensor([1, 1], device="cuda") for _ in range(2)), randn(2))
+    assert {finding.sites[0].argument for finding in written} == {"x", "y"}
 
 
 @tsan

@@ -89,7 +89,9 @@ class Recorder:
     def submit(self, finding: Finding, ask_runtime: Callable[[], str | None] = lambda: None) -> bool:
         """Returns whether the run must halt. `ask_runtime` is slow, and so is called once for a finding."""
         for rewrite in self.rewriters:
-            if (rewritten := rewrite(finding)) is None:
+            if (rewritten := rewrite(finding)) is not finding and self._tally:
+                self._tally.is_repeatable = False  # another call of the kernel may be worded otherwise
+            if rewritten is None:
                 return False
             finding = rewritten
         chosen = settings.current()

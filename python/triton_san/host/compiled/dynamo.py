@@ -39,8 +39,12 @@ def _guard_side(stock: Function, builder: Any, guard: Any, value: Any = None) ->
     tensor = builder.get(guard) if value is None else value() if callable(value) else value
     if not stands_for_python_value(guard.originating_source) and not builder.check_fn_manager.output_graph.export:
         index = device_index(tensor)
+        add = partial(builder.get_guard_manager(guard).add_lambda_guard, partial(_is_on, index))
         text = [f"{guard.name}.device.index == {index}"]
-        builder.get_guard_manager(guard).add_lambda_guard(partial(_is_on, index), text, guard.user_stack)
+        try:
+            add(text, guard.user_stack)
+        except TypeError:  # torch 2.10 takes no stack
+            add(text)
 
 
 def _run_eagerly(for_good: bool) -> Any:

@@ -32,6 +32,7 @@ class _Call:
     names: dict[str, str] = field(default_factory=dict)
     inputs: list[str] = field(default_factory=list)
     is_own: bool = False
+    statement: str = ""  # the call itself
 
     def places_of(self, generated: Frame) -> Places:
         key = origins.line_key(generated.source)
@@ -54,7 +55,7 @@ def _running_call() -> _Call | None:
         return None
     for line in map(str.strip, reversed(lines[:-1])):
         if line.startswith(origins.MARK):
-            return msgspec.json.decode(line.removeprefix(origins.MARK), type=_Call)
+            return replace(msgspec.json.decode(line.removeprefix(origins.MARK), type=_Call), statement=lines[-1])
         if ".run(" in line:
             break
     return None
@@ -98,6 +99,8 @@ def _traced(site: Site, call: _Call) -> Site:
     generated = next((frame for frame in site.stack if _is_generated(frame.file)), None)
     if not generated:
         return site
+    if site.stack[-1].function not in call.statement:  # a race between streams names an earlier launch too
+        call = _Call()
     stack = [*map(_lasting, site.stack), *_frames(call.places_of(generated))]
     return replace(site, stack=stack, argument=call.names.get(site.argument or "", site.argument))
 

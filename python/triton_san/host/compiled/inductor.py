@@ -1,10 +1,9 @@
 """Runs Inductor without a driver, with caches of its own. A graph that it fails on runs eagerly."""
 
-import getpass
 import os
-import re
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache, partial
 from pathlib import Path
@@ -49,17 +48,14 @@ _is_compiling: ContextVar[bool] = ContextVar("is_compiling", default=False)
 
 @cache
 def cache_folder() -> Path:
-    """Inside the folder that Inductor would use. A child process inherits it."""
-    user = re.sub(r'[\\/:*?"<>|]', "_", os.environ.get("USER") or _user_name())
-    folder = Path(os.environ.get(_CACHE_VARIABLE) or Path(tempfile.gettempdir(), f"torchinductor_{user}")).absolute()
-    return folder if folder.name == _CACHE_FOLDER else folder / _CACHE_FOLDER
-
-
-def _user_name() -> str:
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container may run as a user without a name
-        return f"uid_{os.getuid()}"
+    """Inside the folder that the user gave Inductor, if that can be written. A child process inherits it."""
+    if given := os.environ.get(_CACHE_VARIABLE):
+        folder = Path(given if Path(given).name == _CACHE_FOLDER else Path(given, _CACHE_FOLDER)).absolute()
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if folder.is_dir() and os.access(folder, os.W_OK):
+            return folder
+    return Path(tempfile.gettempdir(), f"torchinductor_{os.getuid()}", _CACHE_FOLDER)
 
 
 @patches.wrap("torch._inductor.codecache:FxGraphHashDetails.__init__", "key a graph by the lines that it came from")

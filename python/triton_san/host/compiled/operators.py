@@ -112,7 +112,7 @@ def _empty_pinned(stock: Function) -> Function:
 @patches.wrap("torch.fx.experimental.proxy_tensor:proxy_call", "let a tracer move its constants to the device")
 def _trace_operator(stock: Function, mode: Any, operator: Any, pre_dispatch: bool, args: Any, kwargs: Any) -> Any:
     """It runs an operator on constants for real, inside a call where the stand-in is off."""
-    moves = any(isinstance(value, torch.device) and value.type == "cuda" for value in (*args, *kwargs.values()))
+    moves = operator in (torch.ops.prims.device_put.default, torch.ops.aten._to_copy.default)
     return (intercepted(stock) if moves else stock)(mode, operator, pre_dispatch, args, kwargs)
 
 
