@@ -121,6 +121,14 @@ def test_a_replay_that_touches_a_freed_tensor(work, lose, found):
     assert any(note.startswith("its address was taken at") for note in found[0].notes)
 
 
+def test_a_freed_result_that_only_a_kernel_was_given(x, found):
+    kept = [x + 1]
+    graph, _ = captured(lambda: scale[(1,)](kept[0], x, 2.0))
+    kept.clear()
+    graph.replay()
+    assert [(finding.kind, finding.sites[0].argument) for finding in found] == [("use-after-free", "x_ptr")]
+
+
 def test_a_whole_training_step(x, found):
     torch.manual_seed(0)
     model = Model(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2)).cuda()

@@ -20,7 +20,7 @@ from triton_san.host.cuda import capture, effects, held, operations, streams
 from triton_san.host.cuda.capture import Capture
 from triton_san.host.cuda.operations import Args, Kwargs, Operation
 from triton_san.host.cuda.order import Queue
-from triton_san.host.cuda.residence import tensors_in
+from triton_san.host.cuda.residence import place_of_storage, tensors_in
 from triton_san.host.interception import Function, Rule, storage_of
 from triton_san.launch import events
 from triton_san.patching import Patches
@@ -57,6 +57,8 @@ def _capture_launch(launch: events.Launch, proceed: events.Proceed) -> None:
     if not queue.capture:
         return proceed(launch)
     with torch._C.DisableTorchFunction():
+        for storage in filter(None, launch.executable.packer.storages(launch.arguments)):
+            place_of_storage(storage)  # the program has seen it, and so may free it
         arguments = held.hold(tuple(launch.arguments), queue.capture.pool)
     return queue.capture.add(queue, partial(_replay_launch, replace(launch, arguments=arguments)))
 

@@ -61,6 +61,7 @@ class Operation:
 Interposer = Callable[[Operation, Callable[[], Any]], Any]  # calls its second argument to have the operation done
 
 device_watchers: list[Callable[[], None]] = []  # called before the program puts a tensor on a device
+download_watchers: list[Callable[[], None]] = []  # called before a copy to the host that doesn't block
 _interposers: list[Interposer] = []  # outermost first
 _depths: dict[Interposer, int] = {}
 
@@ -224,6 +225,8 @@ def unseen() -> Iterator[None]:
 def towards(goal: Place, function: Function, *args: Any, **kwargs: Any) -> Any:
     """Makes a call whose result is meant for `goal`. Torch itself is only ever told of the CPU."""
     for watch in device_watchers if goal.device is not None else ():
+        watch()
+    for watch in download_watchers if goal.device is None and kwargs.get("non_blocking") else ():
         watch()
     if not _interposers:
         return function(*args, **kwargs)

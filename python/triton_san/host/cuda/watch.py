@@ -58,5 +58,6 @@ def install() -> None:
     streams.stream_watchers.append(_add_reason)
     residence.pin_watchers.append(_add_reason)
     operations.device_watchers.append(_look_ahead)
+    operations.download_watchers.append(_start)
     order.wait_watchers.append(_stop_if_idle)
     rule(torch.Tensor.record_stream)(_record_stream)
