@@ -62,13 +62,13 @@ def measure(tool: str, names: list[str], limit: float) -> None:
         from triton_san import capture
     else:
         lend_empty_tensors()
-    signal.signal(signal.SIGPROF, give_up)
+    signal.signal(signal.SIGALRM, give_up)
     for name, factor in ((name, factor) for name in names for factor in FACTORS):
         try:
             times, found = [], []
             for nudge in range(3):  # the first compiles
                 launch = launcher(name, factor, nudge)
-                signal.setitimer(signal.ITIMER_PROF, limit)
+                signal.setitimer(signal.ITIMER_REAL, limit)
                 start = time.process_time()
                 if tool == "dry run":
                     with capture(suppress=True) as found:
@@ -80,13 +80,13 @@ def measure(tool: str, names: list[str], limit: float) -> None:
         except (Exception, SystemExit):  # TileLens exits on a kernel that it rejects
             pass
         finally:
-            signal.setitimer(signal.ITIMER_PROF, 0)
+            signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=NAMES)
-    parser.add_argument("--limit", type=float, default=5, help="CPU seconds for one launch")
+    parser.add_argument("--limit", type=float, default=30, help="seconds for one launch")
     parser.add_argument("--measure", choices=TOOLS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.measure:

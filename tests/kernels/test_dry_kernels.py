@@ -191,6 +191,18 @@ def test_work_on_zeros_that_programs_share_is_done_once(found, runs):
 
 
 @triton.jit
+def count_bytes(x_ptr, counts_ptr, BLOCK: tl.constexpr):
+    x = tl.load(x_ptr + tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK))
+    tl.atomic_add(counts_ptr + x, 1)
+
+
+def test_a_histogram_of_hollow_data_counts_zeros(found, runs):
+    x, counts = torch.empty(10_000_001 * 512, dtype=torch.uint8, device="cuda"), torch.zeros(256, dtype=torch.int64)
+    count_bytes[(len(x) // 512,)](x, counts := counts.cuda(), 512)
+    assert counts[:2].tolist() == [len(x), 0] and not found and not runs
+
+
+@triton.jit
 def claims(x_ptr, counts_ptr, out_ptr, limit, divisor, step, D: tl.constexpr):
     row = tl.program_id(0).to(tl.int64)
     x = tl.load(x_ptr + row * D + tl.arange(0, D))

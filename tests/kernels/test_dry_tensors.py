@@ -176,5 +176,5 @@ def test_a_limit_raises():
 
 
 def test_many_middling_tensors_become_hollow():
-    tensors = [torch.empty(15 << 18, device="cuda") for _ in range(40)]
+    tensors = [torch.empty(7 << 18, device="cuda") for _ in range(80)]
     assert state(tensors[0]) is Contents.REAL and state(tensors[-1]) is Contents.NOTHING

@@ -3,6 +3,8 @@
 With zeros in place of hollow data, each row's argmax is the same argmax.
 """
 
+from triton_san.abi import Operation
+from triton_san.analysis.flow import accesses
 from triton_san.ir.core import Block, Builder, Kernel, Op, Region, Value, substitute, walk
 from triton_san.ir.traits import CONTROL, Role, Trait, names_of
 from triton_san.ir.types import I32, I64
@@ -31,16 +33,25 @@ def _find_shared(region: Region, shared: set[Value]) -> list[Op]:
     return found
 
 
+def _find_counts(kernel: Kernel, shared: set[Value]) -> list[Op]:
+    """The atomic additions that every program makes alike. No program may use their results."""
+    additions = (op for op in kernel.body[0].ops if op.attributes.get("operation") == Operation.ADD)
+    return [op for op in additions if shared.issuperset(op.inputs)]
+
+
 def gains_from_batches(kernel: Kernel) -> bool:
     """An assertion would stop the whole batch."""
     has_assertion = any(op.name == "tile.assert" for op in walk(kernel.body))
-    return not has_assertion and any(op.name in _COSTLY for op in _find_shared(kernel.body, set(kernel.parameters)))
+    shared = set(kernel.parameters)
+    is_costly = any(op.name in _COSTLY for op in _find_shared(kernel.body, shared))
+    return not has_assertion and (is_costly or bool(_find_counts(kernel, shared)))
 
 
 def batch(kernel: Kernel) -> Kernel:
     """Changes the kernel. A program then does its own work and that of the `BATCH - 1` after it."""
-    body, entry = kernel.body, Block(kernel.parameters, _find_shared(kernel.body, set(kernel.parameters)))
-    body[0].arguments, moved = [], set(entry.ops)
+    body, shared = kernel.body, set(kernel.parameters)
+    entry, counts = Block(kernel.parameters, _find_shared(body, shared)), _find_counts(kernel, shared)
+    body[0].arguments, moved = [], {*entry.ops, *counts}
     for block in [*body, *(block for op in walk(body) for region in op.regions for block in region)]:
         block.ops = [op for op in block.ops if op not in moved]
         if block.ops[-1].name == "tile.return":
@@ -64,7 +75,13 @@ def batch(kernel: Kernel) -> Kernel:
     inner.op("san.call").regions = [body]
     inner.op("scf.yield")
     end = outer.apply("arith.minsi", outer.apply("arith.addi", first, outer.constant(I64, BATCH)), total)
-    outer.op("scf.for", [first, end, outer.constant(I64, 1)]).regions = [[step]]
+    for op in counts:
+        value = op.named["value"]
+        programs = outer.cast("arith.trunci", outer.apply("arith.subi", end, first), value.type.element)
+        op.named["value"] = outer.apply("arith.muli", value, outer.splat(programs, value.type.shape))
+        entry.ops.append(op)
+    if accesses(body):
+        outer.op("scf.for", [first, end, outer.constant(I64, 1)]).regions = [[step]]
     outer.op("tile.return")
     kernel.body = [entry]
     return kernel

@@ -9,7 +9,7 @@ import torch
 from triton_san.host.dry.mappings import map_zeros
 from triton_san.process.hollow import Contents, set_contents
 
-FLOATS_FROM = 16 << 20
+FLOATS_FROM = 8 << 20
 _COSTLY_FROM = 1 << 20  # of floats that were made from hollow data
 _INTEGERS_FROM = {1: 16 << 20, 2: 128 << 20, 4: 512 << 20, 8: 512 << 20}  # by element size; bytes are rarely indices
 # Thousands of middling tensors, such as the weights of experts, must not fill the machine either.

@@ -17,8 +17,8 @@ from triton_san.host.dry.boxes import Array, Boxes
 from triton_san.ir.core import Stack
 from triton_san.process.progress import Progress
 
-_FIRST_BOXES, _MOST_BOXES = 1 << 9, 1 << 16  # proved at once
-_FEWEST_PIECES = 32
+_MOST_BOXES = 1 << 16  # proved at once
+_FEWEST_PIECES, _MOST_PIECES = 32, 512  # of one box
 _GROWTH = 8
 _PATIENCE = 512  # programs that are run for an access that has an error
 _ERRORS = ("out-of-bounds", "misaligned-access", "integer-overflow", "division")  # at an access
@@ -66,6 +66,8 @@ class Search:
     found: Sightings = field(default_factory=dict)
     _hurt: set[Stack] = field(default_factory=set)
     _patience: int = _PATIENCE
+    _breadth: int = 1  # boxes that are split at once
+    _batch: int = 1  # programs that are run at once
 
     def _in_doubt(self, boxes: Boxes) -> Boxes:
         flags = numpy.zeros(len(boxes), bool)
@@ -105,22 +107,35 @@ class Search:
         self.doubts -= {doubt for doubt, _ in new}
         self._hurt |= {one.place for one in new.values() if one.is_error}
 
+    def _descend(self, boxes: Boxes) -> Boxes:
+        """Splits the lowest boxes. While doubts prove false, it takes more at a time."""
+        is_split = ~boxes.is_single
+        is_split &= numpy.cumsum(is_split) <= self._breadth
+        count = int(is_split.sum())
+        pieces = max(min(_MOST_PIECES, _MOST_BOXES // count), _FEWEST_PIECES)
+        doubtful = self._in_doubt(boxes[is_split].split(pieces, self.table_axes))
+        left = boxes[~is_split] + doubtful
+        if len(doubtful) < count or (len(doubtful) and left.programs[0] != doubtful.programs[0]):
+            self._breadth = min(self._breadth * _GROWTH, _MOST_BOXES // _FEWEST_PIECES)
+        return left
+
+    def _run_lowest(self, boxes: Boxes) -> Boxes:
+        """Runs the single programs that come first. While they are clean, it takes more at a time."""
+        is_single, count = boxes.is_single, len(self.doubts)
+        ready = len(boxes) if is_single.all() else int(is_single.argmin())
+        boxes = boxes[self._try(boxes[: min(self._batch, ready)].programs) :]
+        if self._patience <= 0:
+            self.doubts, self._patience = {one for one in self.doubts if one.stack not in self._hurt}, _PATIENCE
+        if len(self.doubts) < count:
+            self._batch = 1
+            return self._in_doubt(boxes)
+        self._batch = min(self._batch * _GROWTH, _MOST_BOXES)
+        self._breadth = min(self._breadth * 2, _MOST_BOXES // _FEWEST_PIECES)
+        return boxes
+
     def finish(self, boxes: Boxes, progress: Progress) -> Sightings:
         """`boxes` are in doubt."""
-        batch, budget = 1, _FIRST_BOXES
-        while len(boxes) and self.doubts:
+        while self.doubts and len(boxes):
             progress.show(f"{boxes[:1].programs[0]} of {math.prod(boxes.grid)} programs judged")
-            is_single = boxes.is_single
-            if is_single[0]:
-                ready = len(boxes) if is_single.all() else int(is_single.argmin())
-                count, batch = len(self.doubts), min(batch * _GROWTH, _MOST_BOXES)
-                boxes = boxes[self._try(boxes[: min(batch // _GROWTH, ready)].programs) :]
-                if self._patience <= 0:
-                    self.doubts, self._patience = {one for one in self.doubts if one.stack not in self._hurt}, _PATIENCE
-                if len(self.doubts) < count:
-                    boxes, batch = self._in_doubt(boxes), 1
-                continue
-            is_split = ~is_single & (numpy.cumsum(~is_single) <= budget // _FEWEST_PIECES)
-            pieces = boxes[is_split].split(budget // int(is_split.sum()), self.table_axes)
-            boxes, budget = boxes[~is_split] + self._in_doubt(pieces), min(budget * _GROWTH, _MOST_BOXES)
+            boxes = self._run_lowest(boxes) if boxes[:1].is_single[0] else self._descend(boxes)
         return self.found
