@@ -33,10 +33,12 @@ def test_exploring_finds_what_the_tests_hide_and_nothing_else(san, folder):
         ("faulty_gradient_past_an_assert", "outside-view"): "@input2=sliced",  # one line, reported once
         ("faulty_scale", "nan-origin"): "scale=128.0",
         ("faulty_config", "out-of-bounds"): "n=80",
+        ("faulty_grids", "launch-limit"): "n=65536,@dry",
         ("faulty_wrap_behind_a_slow_reference", "integer-overflow"): f"rows={2**21 + 8},@dry",
     }, run.err
     failed = set(re.findall(r"^FAILED explorable.py::test_(\w+)", run.out, re.M))
-    assert failed == {test for test, kind in found if kind in ("out-of-bounds", "integer-overflow")}
+    assert failed == {test for test, kind in found if kind not in ("outside-view", "nan-origin")}
+    assert run.kinds.count("launch-limit") == 2, "the first refused launch must not hide the second"
     assert "with an invented input: `second` at explorable.py:" in run.err
 
     explored = by_function(run.report["explored"], lambda entry: entry["function"])

@@ -17,6 +17,7 @@ _MARGIN = 1.1  # an offset is a start, and so is less than its tensor's span
 _FARTHEST = 8 * _WRAP
 _PROBE, _COMPILED_PROBE = 64, 8
 _ATTEMPTS = 4
+_RELUCTANCE = 16
 _FINE_STEP = 1.1
 _SMALL_SIZE = 16
 
@@ -31,6 +32,7 @@ class Direction:
     shapes_tiles: bool
     accepted: float  # the largest factor that has run
     ceiling: float
+    reluctance: int  # sizes that are compiled in are a model's, and grow less than a batch's
 
     def multiplier(self, measure: Measure, factor: float) -> float:
         """The power is rounded up, because a grid counts whole blocks and so starts to grow late."""
@@ -75,7 +77,7 @@ class Growth:
             wanted |= {subject: wanted[subject] * factor for subject in subjects}
         grown = {subject: max(round(size), 1) for subject, size in wanted.items() if size != sizes[subject]}
         variant = Variant(dry=True, most_kernels=self._horizon).having(grown)
-        outcome = yield Proposal(variant, self._rank + self._ground.delay(grown))
+        outcome = yield Proposal(variant, self._rank + self._ground.delay(grown) / 2)
         self._rank += 2 if outcome.is_late else 0.1
         self._met |= _met_by(outcome)
         return outcome
@@ -85,7 +87,8 @@ class Growth:
         ratios = {measure: size / before[measure] for measure, size in probed.measures.items() if measure in before}
         ceiling = min(ceiling, *(parameters.limits.highest(one) / parameters.sizes[one] for one in subjects))
         shapes_tiles = any(self._base.tiles.get(kernel, tile) != tile for kernel, tile in probed.tiles.items())
-        self._directions.append(Direction(subjects, factor, ratios, shapes_tiles, factor, ceiling))
+        reluctance = _RELUCTANCE if any(map(self._ground.is_compiled_in, subjects)) else 1
+        self._directions.append(Direction(subjects, factor, ratios, shapes_tiles, factor, ceiling, reluctance))
 
     def _probe(self, subject: str) -> Enquiry:
         """A size that is refused alone may grow with its equals, or with one that it must divide."""
@@ -122,7 +125,7 @@ class Growth:
         factors = dict(start)
         growing = [one for one in directions if one.multiplier(goal, one.probed**2) > one.multiplier(goal, one.probed)]
         while growing and self._expect(goal, factors) < target:
-            direction = min(growing, key=lambda one: (one.shapes_tiles, factors.get(one, 1)))
+            direction = min(growing, key=lambda one: (one.shapes_tiles, factors.get(one, 1) * one.reluctance))
             larger = factors | {direction: math.ceil(factors.get(direction, 1) * step)}
             if (
                 larger[direction] <= direction.ceiling
@@ -186,16 +189,16 @@ class Growth:
                 yield from self._try(grown[0], others, {direction: 1 / size})
 
     def enquire(self) -> Enquiry:
-        """First with the sizes that need no compiling, then with all."""
+        """First with the sizes that need little compiling, then with all."""
         outcome = yield from self._run(())
         if not outcome.ran:
             return
         self._base = outcome.reach
         sizes = self._ground.parameters.sizes
-        for is_compiled in (False, True):
+        for is_costly in (False, True):
             known = len(self._directions)
             for subject in sizes:
-                if self._ground.is_compiled_in(subject) == is_compiled:
+                if (self._ground.delay([subject]) >= 1) == is_costly:
                     yield from self._probe(subject)
             yield from self._together()
             self._rank += 0.5

@@ -175,7 +175,7 @@ class Explorer:
             rewritten.idle - for_fixtures - indirect,
             [name for name, annotation in function.__annotations__.items() if annotation in (float, "float")],
         )
-        return Subject(item, function, parameters, rewritten, watcher.under_test, watcher.reach)
+        return Subject(item, function, parameters, rewritten, watcher.under_test, watcher.own_kernels, watcher.reach)
 
     def _explore(self, subject: Subject, first: _FirstRun, progress: Progress) -> None:
         from triton_san.explore.rerun import Rerun

@@ -19,12 +19,24 @@ _WORKERS = re.compile(r"-n|--numprocesses|--dist")
 def _own_options(variant: Variant, is_tuned: bool) -> list[str]:
     """Those that decide what is found."""
     chosen, usual = settings.current(), Settings()
-    options = ["--arch", f"sm_{chosen.arch}"] * (chosen.arch != usual.arch) + ["--no-cuda"] * (not chosen.cuda)
-    options += ["--seed", str(chosen.seed)] * (chosen.seed is not None) + ["--instrument-all"] * chosen.instrument_all
-    options += ["--enable", ",".join(chosen.enabled)] * bool(chosen.enabled)
-    options += ["--timeout", str(chosen.timeout)] * bool(chosen.timeout)
-    options += ["--autotune", "first"] * (is_tuned and not variant.all_configs)
-    return [*options, "--input", str(variant) or "@dry"]
+    flags = {
+        "no-cuda": not chosen.cuda,
+        "instrument-all": chosen.instrument_all,
+        "dry-run": chosen.dry_run,
+        "eager": chosen.eager,
+    }
+    values = {
+        "arch": chosen.arch != usual.arch and f"sm_{chosen.arch}",
+        "devices": chosen.devices != usual.devices and str(chosen.devices),
+        "fit": ",".join(f"sm_{arch}" for arch in chosen.fit),
+        "seed": chosen.seed is not None and str(chosen.seed),
+        "enable": ",".join(chosen.enabled),
+        "timeout": chosen.timeout and str(chosen.timeout),
+        "autotune": is_tuned and not variant.all_configs and "first",
+        "input": str(variant),
+    }
+    words = [word for name, value in values.items() if value for word in (f"--{name}", str(value))]
+    return [*(f"--{name}" for name, is_set in flags.items() if is_set), *words]
 
 
 def _pytest_options(config: pytest.Config) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 import sys
-import unittest
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from types import CodeType, FunctionType
@@ -32,6 +31,7 @@ from triton_san.report.recorder import recorder
 _HOLLOW_FROM_BYTES = 64 << 10
 _LARGEST_ROW, _LARGEST_MATRIX = 1 << 16, 1 << 15  # elements in a tile that a GPU can be expected to hold
 _LONGEST_REASON = 100
+_LIMIT = "launch-limit"
 _OF_VALUES = ("nan-origin", "float-overflow")
 _REPORTING_HOOKS = ("pytest_runtest_logreport", "pytest_runtest_makereport", "pytest_exception_interact")
 
@@ -51,6 +51,7 @@ class Subject:
     parameters: Parameters
     rewritten: Rewritten
     under_test: set[CodeType]
+    own_kernels: set[str]
     reach: Reach
 
 
@@ -79,6 +80,7 @@ class Rerun:
     def __init__(self, subject: Subject, variant: Variant, save: Save) -> None:
         self._subject, self._variant, self._save = subject, variant, save
         self._watcher = Watcher(subject.rewritten.code.get(subject.function, subject.function.__code__))
+        self._watcher.own_kernels |= subject.own_kernels
         self._outcome = Outcome(reach=self._watcher.reach)
         self._supervisor = Supervisor(
             variant, subject.rewritten, subject.under_test, self._watcher, self._outcome.members.__setitem__
@@ -87,16 +89,13 @@ class Rerun:
         self._refused_kernel: str | None = None  # the first whose grid a GPU refuses
 
     def _observe(self, finding: Finding) -> bool:
-        is_limit = finding.kind == "launch-limit"
+        is_limit = finding.kind == _LIMIT
         if self._refused_kernel not in (None, finding.kernel) and is_limit:
             note = f"a GPU refuses the launch of `{self._refused_kernel}` first, and this one once that is mended"
             finding = replace(finding, notes=[*finding.notes, note])
         is_doubtful = self._supervisor.scaling.has_left_bounds and finding.kind not in _OF_VALUES
-        if (
-            finding.kernel not in self._watcher.own_kernels
-            and not is_doubtful
-            and (is_limit or not self._refused_kernel)
-        ):
+        is_reached = is_limit or not self._refused_kernel
+        if is_reached and not is_doubtful and finding.kernel not in self._watcher.own_kernels:
             findings = self._outcome.findings
             self._outcome.findings = merge_findings([*findings, finding])
             if len(self._outcome.findings) > len(findings):
@@ -182,9 +181,9 @@ class Rerun:
             outcome.verdict, outcome.reason = Verdict.STOPPED, "it ran out of memory"
         elif error:
             outcome.verdict, outcome.reason = Verdict.REFUSED, _explain(error)
-            # A GPU would have raised at the refused grid, before the code could refuse anything.
-            is_skip = isinstance(error, (pytest.skip.Exception, unittest.SkipTest))
-            outcome.findings = outcome.findings if self._refused_kernel and not is_skip else []
+            # A launch past the card's limits raises, and that is no refusal by the code.
+            if isinstance(error, pytest.skip.Exception) or all(one.kind != _LIMIT for one in outcome.findings):
+                outcome.findings = []
         if self._supervisor.scaling.overflows_anyway:
             outcome.findings = [finding for finding in outcome.findings if finding.kind not in _OF_VALUES]
         self._save(outcome)

@@ -146,6 +146,17 @@ def test_faulty_wrap_behind_a_slow_reference(rows):
     torch.testing.assert_close(expected + sum(0 * row for row in x), row_copy(x))
 
 
+def wide_grid(x):
+    masked[(1, len(x))](x, torch.empty_like(x), 1, BLOCK=64)
+    masked[(1, 1, len(x))](x, torch.empty_like(x), 1, BLOCK=64)
+
+
+@only(n={"min": 4096, "multiple": 4096})
+@pytest.mark.parametrize("n", [4096])
+def test_faulty_grids(n):
+    wide_grid(torch.ones(n, device="cuda"))
+
+
 def copy_beside_a_workspace(x):
     workspace = torch.zeros(10, *x.shape, device="cuda")
     return row_copy(x) + workspace[0]
