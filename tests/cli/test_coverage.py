@@ -20,7 +20,7 @@ def test_two_runs_and_their_merge(san, folder):
     ]
     assert missed(folder / "first.info") == marked
     records = set((folder / "first.info").read_text().splitlines())
-    assert {"SF:covered.py", "FNDA:0,forgotten", "FNDA:1,larger", "BRDA:31,0,1,0", "LF:15", "LH:9"} <= records
+    assert {"SF:covered.py", "FNDA:0,forgotten", "FNDA:1,larger", "BRDA:31,9,1,0", "LF:15", "LH:9"} <= records
 
     san("tsan", "--kernel-name-exclude", "forgotten", "python", "covered.py", "other")
     (folder / "report.json").rename("second.json")

@@ -40,6 +40,24 @@ def test_tensor_with_no_memory_is_called_what_it_is(found, kind):
     assert [one.kind for one in found] == ["out-of-bounds"] and f"a {kind} tensor" in found[0].message
 
 
+class Shifted:
+    """As libraries wrap a tensor, to give it an offset or strides of their own."""
+
+    def __init__(self, tensor, offset):
+        self._held, self.dtype, self._address = tensor, tensor.dtype, tensor.data_ptr() + offset * tensor.itemsize
+
+    def data_ptr(self):
+        return self._address
+
+
+def test_wrapped_tensor_has_the_bounds_of_its_storage(found):
+    x = torch.ones(8)
+    clear[(1,)](Shifted(x[:2], 4))
+    assert found == [] and x.tolist() == [1] * 4 + [0] * 4
+    clear[(1,)](Shifted(x, 5))
+    assert [one.message for one in found] == ["store runs 1 element past the end of `x_ptr`"]
+
+
 @triton.jit
 def look_back(state_ptr, ATOMIC: tl.constexpr):
     block = tl.program_id(0)

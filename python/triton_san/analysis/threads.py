@@ -26,8 +26,8 @@ def _steering_tiles(kernel: Kernel, graph: Graph) -> set[Value]:
         tests = [block.ops[-1].operands[0] for block in op.regions[0][-1:]] if op.name == "scf.while" else []
         deciders = {"scf.for": op.operands[:3], "scf.if": op.operands, "cf.cond_br": op.operands}.get(op.name, tests)
         blocks = [block for region in op.regions for block in region] or [way.block for way in op.successors]
-        for value in deciders:
-            graph.outputs[value] += op.results + [argument for block in blocks for argument in block.arguments]
+        for value in op.results + [argument for block in blocks for argument in block.arguments]:
+            graph.inputs[value] = [*graph.inputs[value], *deciders]
         if deciders and any(map(_is_on_tile, accesses(blocks))):
             steering.update(deciders)
     return steering
@@ -46,14 +46,14 @@ def find_shared_loads(kernel: Kernel) -> list[Op]:
     graph = Graph(kernel.body, lambda op: op.inputs)
     steering = _steering_tiles(kernel, graph)
     writes = [op for op in every if op.attributes["operation"].writes]
+    written = {write.named["pointer"]: write.named["pointer"] for write in writes}
 
-    def is_shared(load: Op) -> bool:
-        reached = graph.downstream(load.results)
-        spread = graph.downstream(value for value in reached if value.type.lanes > 1)
-        others = (write for write in writes if write.named["pointer"] is not load.named["pointer"])
-        return not reached.isdisjoint(steering) or any(not spread.isdisjoint(write.inputs) for write in others)
+    @cache
+    def needed_by_lanes(own: Value | None) -> set[Value]:
+        needed = graph.upstream(value for op in writes if op.named["pointer"] is not own for value in op.inputs)
+        return graph.upstream(steering | {value for value in needed if value.type.lanes > 1})
 
-    return list(filter(is_shared, loads))
+    return [load for load in loads if load.result in needed_by_lanes(written.get(load.named["pointer"]))]
 
 
 def find_leads(loop: Op) -> dict[Op, int]:

@@ -1,7 +1,6 @@
 """What a kernel promises the compiler: `tl.multiple_of`, its relatives, and `tl.assume`."""
 
 from dataclasses import dataclass
-from functools import cache
 
 from triton_san.abi import Tool
 from triton_san.analysis.overhang import Overhangs
@@ -47,18 +46,20 @@ class _HintTester:
     def __init__(self, kernel: Kernel, hints: list[Op]) -> None:
         self._overhangs = Overhangs(kernel)
         self._said_to_run = {op.operands[0] for op in hints if op.attributes["hint"] == "max_contiguous"}
-        self._running_bits = cache(self._find_running_bits)
+        self._known_bits: dict[Value, set[int]] = {}
+        for op in walk(kernel.body):
+            role = OPERATIONS[op.name].role
+            if op.name == "san.view":
+                bits = {op.attributes["bits"][bit] for bit in self._running_bits(op.operands[0]) if bit >= 0}
+                self._known_bits[op.result] = bits
+            elif role is not Role.CONTROL and op.name != "tile.make_range":
+                bits = {bit for value in op.operands if role is Role.ELEMENTWISE for bit in self._running_bits(value)}
+                self._known_bits.update(dict.fromkeys(op.results, bits))
 
-    def _find_running_bits(self, value: Value) -> frozenset[int]:
+    def _running_bits(self, value: Value) -> set[int]:
         """The bits of a lane's number along which the compiler may see a contiguous run. It sees none in a load."""
-        op = value.op
-        role = OPERATIONS[op.name].role if op else Role.CONTROL
-        if not op or role is Role.CONTROL or op.name == "tile.make_range" or value in self._said_to_run:
-            return frozenset(identity(value.type.lanes))
-        if op.name == "san.view":
-            return frozenset(op.attributes["bits"][bit] for bit in self._running_bits(op.operands[0]))
-        tiles = [operand for operand in op.operands if role is Role.ELEMENTWISE and operand.type.lanes > 1]
-        return frozenset().union(*map(self._running_bits, tiles))
+        is_known = value in self._known_bits and value not in self._said_to_run
+        return self._known_bits[value] if is_known else set(identity(value.type.lanes))
 
     def __call__(self, builder: Builder, op: Op) -> list[Value]:
         value, hint, claims = op.operands[0], op.attributes["hint"], op.attributes["claims"]

@@ -91,9 +91,21 @@ def flatten(source: Any, count: int) -> list[Parameter]:
 
 
 def as_tensor(argument: Any) -> torch.Tensor | None:
-    """Sees through `triton.reinterpret`. None for any other pointer, whose bounds are then unknown."""
-    argument = argument if isinstance(argument, torch.Tensor) else getattr(argument, "base", None)
-    return argument if isinstance(argument, torch.Tensor) else None
+    """Sees through `triton.reinterpret` and a library's own wrapper. None for a pointer whose bounds are unknown."""
+    tensor = argument if isinstance(argument, torch.Tensor) else getattr(argument, "base", None)
+    return tensor if isinstance(tensor, torch.Tensor) else _wrapped_storage(argument)
+
+
+def _wrapped_storage(pointer: Any) -> torch.Tensor | None:
+    """The whole storage of the tensor that a wrapper holds and points into, as its view may be another."""
+    with _without_interception():
+        for held in getattr(pointer, "__dict__", {}).values() if hasattr(pointer, "data_ptr") else ():
+            if isinstance(held, torch.Tensor) and held.is_cpu and held.layout == torch.strided:
+                storage = held.untyped_storage()
+                if 0 <= pointer.data_ptr() - storage.data_ptr() < storage.nbytes():
+                    dtype = pointer.dtype if isinstance(pointer.dtype, torch.dtype) else held.dtype
+                    return held.new_empty(0, dtype=dtype).set_(storage)
+    return None
 
 
 def _bits_of_integer(number: Any) -> int:
@@ -149,6 +161,7 @@ class Packer:
         self.tensors = [
             parameter for parameter, element in zip(parameters, description.parameters, strict=True) if element == "ptr"
         ]
+        self.written = [tensor for tensor, use in zip(self.tensors, description.uses, strict=False) if use & WRITING]
         root = description.functions[-1] if description.functions else None
         kernel = description.name, Frame(root.name, root.file, root.line) if root else None
         pointers = (

@@ -35,8 +35,7 @@ class Journal:
         self._counts = os.open(f"{stem}.counts", os.O_RDWR | os.O_CREAT, 0o600)
         os.write(self._counts, bytes(_SLOTS_MAPPED * _COUNT.size))
         self._mapped = memoryview(mmap.mmap(self._counts, 0)).cast("q")
-        with suppress(OSError):  # some file systems have no locks
-            fcntl.lockf(self._counts, fcntl.LOCK_EX)
+        self._is_locked = False
 
     def add(self, **fact: Any) -> None:
         data = (json.dumps(fact) + "\n").encode()
@@ -44,6 +43,10 @@ class Journal:
             data = data[os.write(self._lines, data) :]
 
     def set_count(self, slot: int, count: int) -> None:
+        if not self._is_locked:  # a process that has only defined kernels is not waited for
+            self._is_locked = True
+            with suppress(OSError):  # some file systems have no locks
+                fcntl.lockf(self._counts, fcntl.LOCK_EX)
         if slot < _SLOTS_MAPPED:
             self._mapped[slot] = count
         else:

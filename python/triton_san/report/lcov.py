@@ -24,9 +24,8 @@ def _record(file: str, functions: Sequence[Function]) -> Iterator[str]:
     yield from (f"FNF:{len(entered)}", f"FNH:{sum(ran for _, ran in entered.values())}")
 
     masks = [(line, column, (line, column) in one.false_masks) for one in functions for line, column in one.masks]
-    for line, on_line in groupby(sorted(masks), key=lambda mask: mask[0]):
-        for block, (_, _, was_false) in enumerate(on_line):
-            yield from (f"BRDA:{line},{block},0,1", f"BRDA:{line},{block},1,{was_false:d}")
+    for line, column, was_false in sorted(masks):  # a column names the same block in every run's file
+        yield from (f"BRDA:{line},{column},0,1", f"BRDA:{line},{column},1,{was_false:d}")
     yield from (f"BRF:{2 * len(masks)}", f"BRH:{sum(1 + was_false for _, _, was_false in masks)}")
 
     lines = {line for function in functions for line in function.lines}

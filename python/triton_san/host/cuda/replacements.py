@@ -83,7 +83,7 @@ def _watch_calls() -> None:
 
 def _is_for_device(args: Args, kwargs: Kwargs) -> bool:
     """What torch makes on the way has no side yet, and takes that of the program's call."""
-    if not torch._C._is_torch_function_enabled() and torch._C._is_torch_function_all_disabled():
+    if torch._C._is_torch_function_all_disabled():
         return False  # the call is triton-san's own
     if _call.named_device is not None and not _call.is_on_device:
         return False
