@@ -6,7 +6,7 @@ mode, which sees torch's own operators: those that move elements pass the unwrit
 
 import ctypes
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -61,10 +61,6 @@ class _Gaps:
     storage: Any
 
 
-def _is_output(tensor: Any) -> bool:
-    return isinstance(tensor, torch.Tensor) and storages.is_output(storage_of(tensor))
-
-
 def _call_runtime(name: str, tensor: torch.Tensor, state: storages.Unwritten, flags: torch.Tensor) -> int:
     storage, size = tensor.untyped_storage(), tensor.element_size()
     header = TensorHeader(
@@ -79,7 +75,7 @@ def _no_flags(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _find_gaps(tensor: torch.Tensor) -> _Gaps | None:
-    if not _is_output(tensor) or not (state := storages.find_unwritten(storage := tensor.untyped_storage())):
+    if not _has_output([tensor]) or not (state := storages.find_unwritten(storage := tensor.untyped_storage())):
         return None
     flags = _no_flags(tensor)
     return _Gaps(flags, state, storage) if _call_runtime("flag_unwritten", tensor, state, flags) else None
@@ -157,6 +153,8 @@ def _move(operator: Any, named: dict[str, Any], args: tuple[Any, ...], kwargs: d
 
 
 class _Operators(TorchDispatchMode):
+    supports_higher_order_operators = True
+
     def __init__(self, seeks_nan: bool = False) -> None:
         super().__init__()
         self.seeks_nan = seeks_nan
@@ -174,11 +172,7 @@ class _Operators(TorchDispatchMode):
     ) -> Any:
         kwargs = kwargs or {}
         with torch._C.DisableTorchFunction():
-            is_judged = (
-                operator.namespace == "aten"
-                and not types
-                and any(map(_is_output, tensors_in((*args, *kwargs.values()))))
-            )
+            is_judged = operator.namespace == "aten" and not types and _has_output((*args, *kwargs.values()))
         if not is_judged or _READS_NO_VALUES.fullmatch(_base_name(operator)) or torch.Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
         with self:  # in inference mode, torch hasn't taken composite operators apart
@@ -196,9 +190,20 @@ class _Operators(TorchDispatchMode):
         return operator(*args, **kwargs)
 
 
+def _has_output(values: Iterable[Any]) -> bool:
+    """This is all that most calls pay, so it makes no generator."""
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            if storages.is_output(storage_of(value)):
+                return True
+        elif type(value) in (list, tuple) and value and type(value[0]) is not int and _has_output(value):
+            return True
+    return False
+
+
 def _screen(rule: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", "")
-    if name in _UNSCREENED or not any(map(_is_output, tensors_in((*args, *kwargs.values()) if kwargs else args))):
+    if name in _UNSCREENED or not (_has_output(args) or (kwargs and _has_output(kwargs.values()))):
         return rule(function, args, kwargs)
     if name in _SHOWING or _is_showing.get():
         token = _is_showing.set(True)
@@ -213,7 +218,7 @@ def _screen(rule: Rule, function: Function, args: tuple[Any, ...], kwargs: dict[
 def _follow_gradients(node: Any, gradients: Any) -> None:
     """Torch's own nodes call no function that the program's mode would see."""
     with torch._C.DisableTorchFunction():
-        if not any(map(_is_output, gradients)):
+        if not _has_output(gradients):
             return
     for following, _ in node.next_functions:
         if following is not None and not isinstance(following, torch.autograd.function.BackwardCFunction):

@@ -113,7 +113,7 @@ class _Watch:
         if threading.get_ident() != self.thread or not launch.executable.target.tool:
             return proceed(launch)
         written = written_by(launch)
-        if launch.executable.description.functions[-1].name != self.tuner.base_fn.__name__:
+        if all(one.name != self.tuner.base_fn.__name__ for one in launch.executable.description.functions[-1:]):
             self.by_hooks.update(id(one.storage) for one in written)
             return proceed(launch)
         seen_to = self.by_hooks | self.restored

@@ -119,9 +119,19 @@ def _is_kept_already(written: Written, span: range, now: int) -> bool:
 
 
 def _see(launch: events.Launch, proceed: events.Proceed) -> None:
+    """Most launches write only new tensors, and must stay quick."""
+    now, is_new = _nodes_made() + _saves, True
+    with torch._C.DisableTorchFunction():
+        for pointer in launch.executable.packer.written:
+            tensor = pointer.get(launch.arguments)
+            is_new &= type(tensor) is torch.Tensor and getattr(tensor.untyped_storage(), _BORN, None) == now
+    return proceed(launch) if is_new else _watch(launch, proceed, now)
+
+
+def _watch(launch: events.Launch, proceed: events.Proceed, now: int) -> None:
     from triton_san.launch.writes import facts_of, written_by
 
-    now, watched = _nodes_made() + _saves, []
+    watched = []
     for written in written_by(launch) if launch.executable.target.tool else ():
         if getattr(written.storage, _BORN, None) != now:
             with torch._C.DisableTorchFunction():

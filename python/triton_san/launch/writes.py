@@ -27,7 +27,7 @@ class Written:
 
     def read(self, span: range | None = None) -> bytes:
         span = range(self.storage.nbytes()) if span is None else span
-        return ctypes.string_at(self.storage.data_ptr() + span.start, len(span))
+        return (ctypes.c_char * len(span)).from_address(self.storage.data_ptr() + span.start).raw
 
     def writer(self) -> Writer | None:
         """Only right just after the launch."""
