@@ -113,6 +113,7 @@ build_native() {
         cat build/native/log.txt >&2
         exit 1
     }
+    python -m compileall -q python/triton_san # as pip does, for a Python that may not write bytecode itself
 }
 
 cd "$root"

@@ -12,7 +12,8 @@ failed=()
 # A cache of this run's own, so that every kernel is really compiled.
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-export TRITON_CACHE_DIR=$scratch/cache
+export TRITON_CACHE_DIR=$scratch/cache TORCHINDUCTOR_CACHE_DIR=$scratch/inductor
+unset PYTHONDONTWRITEBYTECODE # hundreds of processes import the same modules
 
 step() {
     say "$*"
