@@ -1,6 +1,6 @@
 """Runs triton-san beside its peers, and prints the ratios as Markdown tables.
 
-python benchmarks/compare.py [speed] [compile] [startup] [scaling] [--skip MODE] [--plot FILE]
+python benchmarks/compare.py [speed] [extremes] [compile] [startup] [scaling] [--skip MODE] [--plot FILE]
 """
 
 import argparse
@@ -17,7 +17,9 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 LARGE = ("add", "softmax", "rms_norm", "matmul", "attention", "embedding", "histogram")
+OTHER_SHAPES = ("paged_decode", "chunked_scan", "transpose")
 TOOLS = ("asan", "tsan")
+ROUNDS = 3  # of the quick modes, in turn, so that a slow spell of the machine falls on all of them
 MEGABYTE = 1 << 20
 
 MEASURE = str(HERE / "measure.py")
@@ -37,14 +39,16 @@ ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [str(HERE
 Results = dict[str, dict[str, float]]
 
 
-def measure(command: Sequence[str], *arguments: str) -> Results:
+def measure(command: Sequence[str], *arguments: str, status: int = 0) -> Results:
     done = subprocess.run([*command, *arguments], capture_output=True, text=True, env=ENVIRONMENT)
-    if done.returncode:
+    if done.returncode != status:
         raise ChildProcessError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
     return json.loads(done.stdout.splitlines()[-1])
 
 
 def speeds(mode: str, names: Sequence[str]) -> Results:
+    if mode == "torch":
+        return measure(PYTHON, "torch", *names)
     if mode != "tile-sanitizer":
         return measure(MODES[mode], "speed", *names)
     results = {name: {"seconds": math.nan} for name in names}
@@ -81,16 +85,20 @@ def plot(ratios: dict[str, list[float]], path: Path) -> None:
 
 
 def speed(options: argparse.Namespace) -> None:
-    names = (*LARGE, "tiny_launch")
+    names = (*LARGE, *OTHER_SHAPES, "tiny_launch")
     modes = [mode for mode, command in MODES.items() if mode not in options.skip and shutil.which(command[0])]
-    torch = measure(PYTHON, "torch", *names)
-    results = {mode: speeds(mode, names) for mode in modes}
+    rounds = [{mode: speeds(mode, names) for mode in ("torch", *TOOLS)} for _ in range(ROUNDS)]
+    best = {
+        mode: {name: {"seconds": min(one[mode][name]["seconds"] for one in rounds)} for name in names}
+        for mode in rounds[0]
+    }
+    torch, results = best["torch"], {mode: best.get(mode) or speeds(mode, names) for mode in modes}
 
     def ratios(slow: Results, fast: Results) -> list[float]:
-        *large, tiny = (slow[name]["seconds"] / fast[name]["seconds"] for name in names)
-        return [*large, math.prod(large) ** (1 / len(large)), tiny]
+        each = [slow[name]["seconds"] / fast[name]["seconds"] for name in names]
+        return [*each[: len(LARGE)], math.prod(each[: len(LARGE)]) ** (1 / len(LARGE)), *each[len(LARGE) :]]
 
-    columns = (*LARGE, "geometric mean", "tiny_launch")
+    columns = (*LARGE, "geometric mean", *names[len(LARGE) :])
     over_torch = {mode: ratios(result, torch) for mode, result in results.items()}
     table("eager torch", names, {"milliseconds": [torch[name]["seconds"] * 1000 for name in names]})
     table("time over torch's", columns, over_torch)
@@ -103,6 +111,21 @@ def speed(options: argparse.Namespace) -> None:
     table("MB under tsan", LARGE, memory)
     if options.plot:
         plot(over_torch, options.plot)
+
+
+def extremes(options: argparse.Namespace) -> None:
+    one, every = (
+        measure([*TRITON_SAN, "asan", *threads, *PYTHON], "tickets", "")[""]["seconds"]
+        for threads in (["--threads", "1"], [])
+    )
+    figures = {
+        "asan: a launch that repeats a finding, over a clean one": [
+            measure(MODES["asan"], "repeat", "--repeat", "2000", "", status=1)[""]["ratio"]
+        ],
+        "asan: programs that take tickets, on one core over on all": [one / every],
+        "tsan: bytes for each lane of a scatter": [measure(MODES["tsan"], "scatter", "")[""]["bytes"]],
+    }
+    table("extremes", [""], figures)
 
 
 def compile_time(options: argparse.Namespace) -> None:
@@ -139,7 +162,7 @@ def scaling(options: argparse.Namespace) -> None:
     table("at ten times the work", names, rows)
 
 
-PARTS = {"speed": speed, "compile": compile_time, "startup": startup, "scaling": scaling}
+PARTS = {"speed": speed, "extremes": extremes, "compile": compile_time, "startup": startup, "scaling": scaling}
 
 
 def main() -> None:

@@ -75,6 +75,21 @@ def scatter(name: str, repeat: int) -> Row:
     }
 
 
+@triton.jit
+def ticket_kernel(next_ptr, x_ptr, out_ptr, BLOCK: tl.constexpr):
+    lanes = tl.atomic_add(next_ptr, 1) * BLOCK + tl.arange(0, BLOCK)
+    x = tl.load(x_ptr + lanes)
+    for _ in range(16):
+        x = tl.sin(x)
+    tl.store(out_ptr + lanes, x)
+
+
+def tickets(name: str, repeat: int) -> Row:
+    """Each program works on the block that an atomic gives it."""
+    x, out = torch.rand(1024, 4096), torch.zeros(1024, 4096)
+    return {"seconds": best(lambda: ticket_kernel[(1024,)](torch.zeros(1, dtype=torch.int32), x, out, 4096), repeat)}
+
+
 def repeated_finding(name: str, repeat: int) -> Row:
     """A tiny launch whose store has a lane too many, over the same launch with room for it."""
     x = torch.rand(1001)
@@ -113,7 +128,7 @@ class CompileOnlyDriver:
 
 
 MEASURES = {"speed": speed, "torch": torch_speed, "scaling": scaling, "compile": compile_time}
-MEASURES |= {"scatter": scatter, "repeat": repeated_finding}
+MEASURES |= {"scatter": scatter, "tickets": tickets, "repeat": repeated_finding}
 
 
 def main() -> None:

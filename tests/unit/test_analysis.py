@@ -74,7 +74,8 @@ def test_uses_tell_a_counter_from_an_atomic_whose_result_matters():
     source, counter, ticket, out = k.arguments
     k.access(Operation.ADD, counter, value=k.load(source))
     k.store(out, k.access(Operation.ADD, ticket, value=k.constant(I32, 1)).result)
-    assert find_uses(with_origins(k)) == [Use.READS, Use.COUNTS_32, Use.WRITES_ATOMICALLY, Use.WRITES, Use(0)]
+    both = Use.READS_ATOMICALLY | Use.WRITES_ATOMICALLY
+    assert find_uses(with_origins(k)) == [Use.READS, Use.COUNTS_32, both, Use.WRITES, Use(0)]
 
 
 def test_wait_makes_no_progress_by_counting_its_spins():

@@ -23,7 +23,7 @@ def _lines_of(name: str, file: str, line: int) -> range:
     with suppress(SyntaxError):  # it has been edited since
         for node in ast.walk(ast.parse(source)) if suppressions.COMMENT.search(source) else ():
             if isinstance(node, ast.FunctionDef) and node.name == name:
-                first = min(one.lineno for one in [node, *node.decorator_list])
+                first = min((one.lineno for one in node.decorator_list), default=node.lineno)
                 lines = range(first, (node.end_lineno or 0) + 1)
                 if line in lines:
                     return lines
