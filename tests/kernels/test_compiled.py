@@ -144,6 +144,7 @@ def test_cached_graph_is_not_compiled_again_nor_shared_with_other_lines(found):
 
 
 @tsan
+@pytest.mark.triton_san(expect="lane-conflict")
 def test_kernel_that_serves_two_lines_is_reported_for_each(monkeypatch):
     """With no observer, as a repeated fault is then only counted."""
 
@@ -154,7 +155,7 @@ def test_kernel_that_serves_two_lines_is_reported_for_each(monkeypatch):
 
     monkeypatch.setattr(recorder, "observers", [])
     written, write = [], recorder._write
-    monkeypatch.setattr(recorder, "_write", lambda finding, _: (written.append(finding), write(finding, True)))
+    monkeypatch.setattr(recorder, "_write", lambda finding, *rest: (written.append(finding), write(finding, *rest)))
     scatter_twice(randn(4), randn(4), *(torch.tensor([1, 1], device="cuda") for _ in range(2)), randn(2))
     assert {finding.sites[0].argument for finding in written} == {"x", "y"}
 

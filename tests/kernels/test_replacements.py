@@ -6,6 +6,13 @@ import torch
 pytestmark = pytest.mark.filterwarnings("ignore:Warning only once for all operators")
 
 
+@pytest.fixture(autouse=True, params=[False, True], ids=["one stream", "two streams"])
+def streams(request):
+    """A second stream puts a dispatch mode between the program and its operators."""
+    yield request.param and torch.cuda.Stream()
+    torch.cuda.synchronize()
+
+
 @pytest.fixture
 def replace():
     """Registers a kernel, and gives the list of its calls' arguments."""

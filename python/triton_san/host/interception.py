@@ -26,7 +26,7 @@ TORCH_NAMESPACES = ("aten", "prims")
 
 _dispatch_mode, _FAKE = torch._C._get_dispatch_mode, torch._C._TorchDispatchModeKey.FAKE
 _is_excluded, _PYTHON = torch._C._dispatch_tls_is_dispatch_key_excluded, torch._C.DispatchKey.Python
-_TRACED = {FakeTensor, FunctionalTensor}
+TRACED = {FakeTensor, FunctionalTensor}
 
 
 def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -46,7 +46,7 @@ class Interceptor(TorchFunctionMode):
     ) -> Any:
         if is_dynamo_compiling():
             return function(*args, **(kwargs or {}))
-        if (args and type(args[0]) in _TRACED) or (_dispatch_mode(_FAKE) and not _is_excluded(_PYTHON)):
+        if (args and type(args[0]) in TRACED) or (_dispatch_mode(_FAKE) and not _is_excluded(_PYTHON)):
             return self.tracing_rules.get(function, call)(function, args, kwargs or {})
         if storages.outputs:
             return self.screen(self.rules.get(function, self.default), function, args, kwargs or {})

@@ -191,11 +191,8 @@ def _saved_tensors(node: Any) -> Iterator[tuple[str, torch.Tensor]]:
                 getattr(one, "unpack_hook", _has_used_hooks) for one in (raw if type(raw) is tuple else [raw]) if one
             ):
                 continue
-            saved = (
-                node.saved_tensors
-                if name == "tensors" and hasattr(node, _SAVED_AT)
-                else getattr(node, f"_saved_{name}")
-            )
+            is_custom = isinstance(node, torch.autograd.function.BackwardCFunction)
+            saved = node.saved_tensors if is_custom else getattr(node, f"_saved_{name}")
         except RuntimeError:  # they are freed, or their version has changed, and the node is about to say so itself
             continue
         if isinstance(saved, tuple):

@@ -39,6 +39,11 @@ def user_files() -> Iterator[str]:
     return (frame.f_code.co_filename for frame in islice(_user_frames(), _DEEPEST))
 
 
+def starting_file() -> str:
+    """That of the outermost frame: the script, or the test."""
+    return ["", *(frame.f_code.co_filename for frame in _user_frames())][-1]
+
+
 def user_stack() -> list[Frame]:
     """Innermost first, with the text of each line."""
     places = ((frame.f_code, frame.f_lineno) for frame in islice(_user_frames(), _DEEPEST))

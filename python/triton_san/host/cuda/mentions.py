@@ -12,9 +12,9 @@ class Mention:
         self._by_file: dict[str, bool] = {}
 
     def is_in_callers(self) -> bool:
-        for file in user_files():
-            if file not in self._by_file:
-                self._by_file[file] = any(map(self._pattern.search, linecache.getlines(file)))
-            if self._by_file[file]:
-                return True
-        return False
+        return any(map(self.is_in, user_files()))
+
+    def is_in(self, file: str) -> bool:
+        if file not in self._by_file:
+            self._by_file[file] = any(map(self._pattern.search, linecache.getlines(file)))
+        return self._by_file[file]

@@ -20,7 +20,7 @@ from triton_san.host import surroundings
 from triton_san.host.cuda import capture, effects, streams
 from triton_san.host.cuda.order import Queue
 from triton_san.host.cuda.residence import Place, is_pinned, mark_of, place_of, put_storage, tensors_in
-from triton_san.host.interception import TORCH_NAMESPACES, Function, Rule, storage_of
+from triton_san.host.interception import TORCH_NAMESPACES, TRACED, Function, Rule, storage_of
 from triton_san.report.finding import Frame
 
 Args = tuple[Any, ...]
@@ -74,6 +74,7 @@ class _Call(threading.local):
     may_wait = True
     is_unseen = False
     forwarded: Any = None  # an operator that has been seen already
+    is_running = False  # the program's operator itself, and not an interposer's work around it
 
 
 _call = _Call()
@@ -140,9 +141,24 @@ def _carry_out(operator: Any, args: Args, kwargs: Kwargs) -> Any:
 
 
 def _run(operation: Operation, home: Place) -> Any:
-    result = operation.operator(*operation.args, **operation.kwargs)
+    with running(True):
+        result = operation.operator(*operation.args, **operation.kwargs)
     _mark_results(operation, result, home)
     return result
+
+
+@contextmanager
+def running(is_running: bool) -> Iterator[None]:
+    outer, _call.is_running = _call.is_running, is_running
+    try:
+        yield
+    finally:
+        _call.is_running = outer
+
+
+def is_running() -> bool:
+    """Whether one of the program's operators is under way. Torch functions are off then, as for our own calls."""
+    return _call.is_running
 
 
 def _mark_results(operation: Operation, result: Any, home: Place) -> None:
@@ -178,6 +194,8 @@ class _Mode(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         kwargs = kwargs or {}
+        if not TRACED.isdisjoint(types):
+            return operator(*args, **kwargs)  # no work is done, and these expect their own mode to come next
         if any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types):
             return NotImplemented  # the subclass goes first, and what it does with plain tensors comes here
         if not isinstance(operator, torch._ops.OpOverload) or _runs_the_programs_code(operator):

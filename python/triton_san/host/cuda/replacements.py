@@ -14,6 +14,7 @@ import torch
 from torch._C import DispatchKey, DispatchKeySet
 from torch.utils._device import _device_constructors
 
+from triton_san.host.cuda import operations
 from triton_san.host.cuda.residence import DEVICE, HOST, any_on_device, known_side, names_device, place, tensors_in
 from triton_san.host.cuda.tensors import Args, Kwargs, _with_default_device
 from triton_san.host.interception import TORCH_NAMESPACES, Function, Rule, intercepted, interceptor
@@ -83,7 +84,7 @@ def _watch_calls() -> None:
 
 def _is_for_device(args: Args, kwargs: Kwargs) -> bool:
     """What torch makes on the way has no side yet, and takes that of the program's call."""
-    if torch._C._is_torch_function_all_disabled():
+    if torch._C._is_torch_function_all_disabled() and not operations.is_running():
         return False  # the call is triton-san's own
     if _call.named_device is not None and not _call.is_on_device:
         return False
@@ -133,7 +134,8 @@ def _choose(
         return _redispatch(_operator(name), onward, args, kwargs)
     if kwargs.get("device") is not None:
         kwargs["device"] = DEVICE
-    return kernel(*[keys] * with_keyset, *args, **kwargs)
+    with torch._C._EnableTorchFunction(), operations.running(False):
+        return kernel(*[keys] * with_keyset, *args, **kwargs)
 
 
 def _as_tensor(number: Any, partner: Any) -> torch.Tensor:

@@ -12,11 +12,13 @@ from triton_san.host.cuda.residence import MAYBE_ON_HOST, ON_HOST, is_pinned, ma
 from triton_san.host.interception import Function
 from triton_san.launch import events
 from triton_san.patching import Patches
+from triton_san.process.callers import starting_file
 from triton_san.process.selection import selection
 from triton_san.report.recorder import recorder
 
 _DEPTH = -200  # outside a graph's capture, where a GPU refuses the launch too
 # A program that never asks for the device was written for a CPU or the interpreter, and has left nothing behind.
+# What the libraries that it calls say doesn't count.
 _ASKS_FOR_DEVICE = Mention(r"""["']cuda(:.*)?["']|\.cuda\(""")
 
 patches = Patches()
@@ -52,7 +54,7 @@ def _check_arguments(launch: events.Launch) -> None:
     if sure <= {device}:
         return
     # A tensor may be on the host only because it was made beside one that we guessed to be there.
-    if sure == {None} and (MAYBE_ON_HOST in marks or not _ASKS_FOR_DEVICE.is_in_callers()):
+    if sure == {None} and (MAYBE_ON_HOST in marks or not _ASKS_FOR_DEVICE.is_in(starting_file())):
         return
     from triton_san.checks.pointers import stray_finding
     from triton_san.launch.arguments import tensor_facts
