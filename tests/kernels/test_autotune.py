@@ -164,3 +164,14 @@ def test_descriptors_and_tuples_are_restored():
     kernel = tuned(blocks(8, 16, pre_hook=set_block), increment_nested)
     kernel[(1,)](TensorDescriptor.from_tensor(x, [4]), (3, counter))
     assert x.tolist() == [1] * 8 + [0] * 8 and counter.item() == 1
+
+
+@pytest.mark.only("asan")
+def test_launch_is_placed_outside_a_librarys_own_tuner(found):
+    class Tuner(triton.runtime.Autotuner):
+        def run(self, *args, **kwargs):
+            return super().run(*args, **kwargs)
+
+    function = triton.jit(increment)
+    launch(Tuner(function, function.arg_names, blocks(64), [], None, None), torch.zeros(40))
+    assert {one.launched_at.function for one in found} == {"launch"}

@@ -44,7 +44,7 @@ class Supplying(Remembering):
 
 
 def tuned(tuner):
-    return tuner(increment, increment.arg_names, CONFIGS, [], None, None)
+    return tuner(increment, increment.arg_names, CONFIGS, [], None, ["x_ptr"])
 
 
 @pytest.mark.parametrize("tuner", [Remembering, Timing, Preloading])

@@ -3,6 +3,7 @@
 import linecache
 import sys
 from collections.abc import Iterator
+from inspect import CO_VARARGS, CO_VARKEYWORDS
 from itertools import islice
 from types import FrameType
 
@@ -12,6 +13,7 @@ _LIBRARIES = {"triton", "tilelang", "triton_san", "torch", "helion", "weakref", 
 # What lies beyond these only started the code.
 _RUNNERS = {"runpy", "_pytest", "pluggy", "unittest", "threading", "IPython"}
 _DEEPEST = 8
+_TAKES_ANYTHING = CO_VARARGS | CO_VARKEYWORDS
 
 
 def _package(frame: FrameType) -> str:
@@ -20,9 +22,18 @@ def _package(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__", default)).partition(".")[0]
 
 
+def _forwards_launch(frame: FrameType | None) -> bool:
+    """A library's own tuner, or its wrapper around Triton's, only passes on the arguments of `kernel[grid](...)`."""
+    while frame and frame.f_code.co_flags & _TAKES_ANYTHING == _TAKES_ANYTHING:
+        if frame.f_globals.get("__name__") == "triton.runtime.jit":
+            return True
+        frame = frame.f_back
+    return False
+
+
 def _user_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
-    while frame and _package(frame) in _LIBRARIES:
+    while frame and (_package(frame) in _LIBRARIES or _forwards_launch(frame)):
         frame = frame.f_back
     while frame:
         if _package(frame) not in _LIBRARIES:
