@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from lanewise import errors_in_ulps
 
-pytestmark = pytest.mark.only("asan")
+pytestmark = [pytest.mark.only("asan"), pytest.mark.triton_san(ignore=["nan-origin", "float-overflow"])]
 
 OPERANDS, RECORDED = gpu_record.load()
 

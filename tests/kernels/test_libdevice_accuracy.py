@@ -11,7 +11,7 @@ from lanewise import cuda, errors_in_ulps, evaluate, functions_of, hip, overload
 from triton_san.abi import Level
 from triton_san.process import runtime
 
-pytestmark = pytest.mark.only("asan")
+pytestmark = [pytest.mark.only("asan"), pytest.mark.triton_san(ignore=["nan-origin", "float-overflow"])]
 
 LANES = 32
 

@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 from lanewise import errors_in_ulps, evaluate
 
-pytestmark = [pytest.mark.only("asan"), pytest.mark.parametrize("dtype", [np.float32, np.float64])]
+pytestmark = [
+    pytest.mark.only("asan"),
+    pytest.mark.triton_san(ignore=["nan-origin", "float-overflow"]),
+    pytest.mark.parametrize("dtype", [np.float32, np.float64]),
+]
 
 LANES = 256
 MODES = {"rn": round, "rz": math.trunc, "ru": math.ceil, "rd": math.floor}

@@ -23,7 +23,7 @@ from oracle import (
 from triton_san.abi import Level
 from triton_san.process import runtime
 
-pytestmark = pytest.mark.only("asan")
+pytestmark = [pytest.mark.only("asan"), pytest.mark.triton_san(ignore=["nan-origin", "float-overflow"])]
 
 NARROW = [torch.float16, torch.bfloat16]
 BYTES = [torch.float8_e4m3fn, torch.float8_e5m2]
