@@ -61,18 +61,19 @@ require_python() {
 }
 
 set_up_python() {
-    local project=. wanted
+    local project=. options=() wanted
     if ! .venv/bin/python -c 'import pip' 2>/dev/null; then
         require_python
         say "Making .venv"
         "$python" -m venv --clear .venv
     fi
     wanted=$(echo "$PWD $TORCH $TRITON" | cat - pyproject.toml | sha256sum)
-    [[ $command != test ]] || project='.[test]'
+    # The tests write the bytecode of the few modules that they import.
+    [[ $command != test ]] || project='.[test]' options=(--no-compile)
     if ! grep -qsxF "$wanted $project" .venv/installed.txt; then
         say "Installing torch $TORCH, Triton $TRITON and the other Python packages"
         # The C++ is built below instead, where a second build is incremental.
-        SKBUILD_WHEEL_CMAKE=false SKBUILD_EDITABLE_MODE=inplace .venv/bin/python -m pip install -q \
+        SKBUILD_WHEEL_CMAKE=false SKBUILD_EDITABLE_MODE=inplace .venv/bin/python -m pip install -q "${options[@]}" \
             "torch==$TORCH" "triton==$TRITON" --editable "$project"
         # The plain path in this file is enough. Its import hook would make pytest warn in every suite.
         sed -i '/^import /d' .venv/lib/python*/site-packages/_*triton_san*.pth

@@ -17,7 +17,8 @@ can_install_packages() {
 run_apt() {
     local sudo=()
     ((EUID == 0)) || sudo=(sudo)
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
+    # Two builds may run side by side, and apt would refuse the second.
+    flock "$(type -P apt-get)" "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq "$@" >&2
 }
 
 update_package_lists() {

@@ -63,7 +63,7 @@ else
 fi
 
 use_triton "$triton"
-step pytest -q -n "$(nproc)" --maxprocesses 8 --ignore tests/kernels --ignore tests/cases tests
+step pytest -q -n "$(nproc)" --maxprocesses 8 --dist worksteal --ignore tests/kernels --ignore tests/cases tests
 under_both_tools "$triton" tests/kernels
 for version in "$OLDEST_TRITON" "$NEWEST_TRITON"; do
     if [[ $version != "$triton" ]]; then
