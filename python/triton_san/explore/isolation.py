@@ -31,6 +31,7 @@ from triton_san.report.recorder import recorder
 Save = Callable[[Outcome], None]
 
 _POLL_SECONDS = 0.05
+_MOST_DELAY = 1.25
 _MOST_MEMORY = 4 << 30  # beyond what the process held before
 _SET_PARENT_DEATH_SIGNAL = 1
 _SHARED_IMPORTS = ("torch", "triton", "triton_san", "llvmlite")
@@ -55,7 +56,10 @@ def _resident_bytes(process: int) -> int:
 
 
 class Stopwatch:
-    """Leaves out the time that a process and its compiler wait for a core, so that a busy machine explores as far."""
+    """Leaves out the time that a process and its compiler wait for a core, so that a busy machine explores as far.
+
+    Only so much is left out that a budget still bounds the time on the clock.
+    """
 
     def __init__(self, process: int) -> None:
         self._process, self._start = process, time.monotonic()
@@ -71,7 +75,8 @@ class Stopwatch:
         self._look()
         since = {one: [now[i] - self._first.get(one, [0, 0])[i] for i in (0, 1)] for one, now in self._latest.items()}
         waited = sum(times[1] for times in since.values()) / 1e9
-        return max(time.monotonic() - self._start - waited, since[self._process][0] / 1e9)
+        elapsed = time.monotonic() - self._start
+        return max(elapsed - waited, since[self._process][0] / 1e9, elapsed / _MOST_DELAY)
 
 
 def _detach(folder: Path, autotune: str) -> None:
@@ -158,6 +163,7 @@ def run_apart(work: Callable[[Save], None], autotune: str, allowance: Allowance,
     chosen = settings.current()
     folder = Path(tempfile.mkdtemp(dir=chosen.run_directory))
     ended, alive = os.pipe()
+    start = time.monotonic()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of threads, none of which the child needs
         child = os.fork()
@@ -176,9 +182,10 @@ def run_apart(work: Callable[[Save], None], autotune: str, allowance: Allowance,
             os.unlink(log)
     outcome = _collect(folder)
     shutil.rmtree(folder, ignore_errors=True)
+    seconds = max(waited.seconds, (time.monotonic() - start) / _MOST_DELAY)  # forking and reaping take time too
     if outcome.reason:
-        return replace(outcome, seconds=waited.seconds)
+        return replace(outcome, seconds=seconds)
     ending = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
     return replace(
-        outcome, verdict=waited.verdict, reason=waited.reason or ending, seconds=waited.seconds, is_late=waited.is_late
+        outcome, verdict=waited.verdict, reason=waited.reason or ending, seconds=seconds, is_late=waited.is_late
     )
