@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 import tilelang
@@ -9,6 +10,7 @@ import tilelang.language as T
 import tilelang.testing
 import torch
 
+from triton_san import settings
 from triton_san.host import patches
 from triton_san.ir.core import UnsupportedError
 from triton_san.launch import coverage
@@ -132,3 +134,19 @@ def test_another_version_is_refused(unchecked, monkeypatch):
     with pytest.raises(UnsupportedError, match=r"TileLang 0\.1\.17"):
         tilelang.compile(doubling())
     assert "TileLang 0.1.17" in unchecked[0]
+
+
+def test_fit_counts_shared_memory_for_each_card(found, unchecked, monkeypatch):
+    @T.prim_func
+    def staged(X: T.Tensor((256, 128), "float32"), Y: T.Tensor((256, 128), "float32")):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((256, 128), "float32")
+            T.copy(X, tile)
+            T.copy(tile, Y)
+
+    chosen = replace(settings.current(), fit=(86, 90))
+    monkeypatch.setattr(settings, "current", lambda: chosen)
+    tilelang.compile(staged, out_idx=1)(torch.ones(256, 128, device="cuda"))
+    (finding,) = found
+    words = " ".join([finding.message, *finding.notes]).replace(",", "")
+    assert finding.kind == "launch-limit" and "sm_86" in words and "131072" in words and unchecked == []

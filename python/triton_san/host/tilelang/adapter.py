@@ -153,8 +153,6 @@ class Adapter(BaseKernelAdapter):
         names = [variable if isinstance(variable, str) else str(variable.name) for variable in variables]
         parameters = [Parameter(one, "", operator.itemgetter(number)) for number, one in enumerate(names)]
         executable = Executable(build(target)[1], parameters, target, build, lambda _: {}, Source(key, read_kernel))
-        if settings.current().fit:
-            recorder.note_unchecked(f"--fit asks Triton's compiler, and {name} is a TileLang kernel")
         bound = bindings_in(node)
         extents = [formula_of(bound[tag]) if (tag := f"blockIdx.{axis}") in bound else lambda _: 1 for axis in "xyz"]
         waits_for_grid = any(variable is GRID_COUNTER for variable in variables)
