@@ -93,6 +93,11 @@ def storage_of(tensor: Any) -> Any:
         return _storage_of(tensor)
 
 
+def has_python_kernel(operator: Any, key: str) -> bool:
+    """Whether the program has registered a kernel for an operator, on a dispatch key."""
+    return f"{operator.namespace}/{operator.name().rpartition('::')[2]}/{key}" in torch.library._impls
+
+
 def are_sizes(arguments: tuple[Any, ...]) -> bool:
     """Whether one of torch's legacy constructors is asked for an empty tensor, and not for a copy of some data."""
     return bool(arguments) and all(type(argument) in (int, torch.Size) for argument in arguments)

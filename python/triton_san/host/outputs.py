@@ -19,7 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from triton_san.abi import TensorHeader
 from triton_san.host.allocations import FLOATS_WITH_NAN, WIDE_FLOATS
 from triton_san.host.cuda.residence import tensors_in
-from triton_san.host.interception import Function, Rule, interceptor, storage_of
+from triton_san.host.interception import Function, Rule, has_python_kernel, interceptor, storage_of
 from triton_san.patching import Patches
 from triton_san.process import hollow, runtime, storages
 from triton_san.report.recorder import recorder
@@ -44,6 +44,7 @@ _MOVES = re.compile(
     r"|embedding|(slice|select|diagonal)_backward|diag_embed|pixel_(un)?shuffle|im2col"
 )
 _UPDATES_SOME = re.compile(r"(index|scatter)_(add|reduce)")  # they leave the rest of `self` as it is
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _CHOOSERS = ("index", "indices", "condition", "mask", "repeats")
 _MOST_IGNORED = 1 << 20  # a selection from more elements than this is followed only if it takes a good part of them
 
@@ -175,6 +176,8 @@ class _Operators(TorchDispatchMode):
             is_judged = operator.namespace == "aten" and not types and _has_output((*args, *kwargs.values()))
         if not is_judged or _READS_NO_VALUES.fullmatch(_base_name(operator)) or torch.Tag.inplace_view in operator.tags:
             return operator(*args, **kwargs)
+        if has_python_kernel(operator, "CUDA") and operator.has_kernel_for_dispatch_key(_COMPOSITE):
+            return operator(*args, **kwargs)  # taken apart, it would not reach the library's kernel
         with self:  # in inference mode, torch hasn't taken composite operators apart
             if (result := operator.decompose(*args, **kwargs)) is not NotImplemented:
                 return result

@@ -20,7 +20,7 @@ from triton_san.host import surroundings
 from triton_san.host.cuda import capture, effects, streams
 from triton_san.host.cuda.order import Queue
 from triton_san.host.cuda.residence import Place, is_pinned, mark_of, place_of, put_storage, tensors_in
-from triton_san.host.interception import TORCH_NAMESPACES, TRACED, Function, Rule, storage_of
+from triton_san.host.interception import TORCH_NAMESPACES, TRACED, Function, Rule, has_python_kernel, storage_of
 from triton_san.report.finding import Frame
 
 Args = tuple[Any, ...]
@@ -176,9 +176,8 @@ def _is_made_of_others(operator: Any) -> bool:
 
 
 def _runs_the_programs_code(operator: Any) -> bool:
-    slot = f"{operator.namespace}/{operator.name().rpartition('::')[2]}/"
     keys = ("CPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
-    return operator.namespace not in TORCH_NAMESPACES and any(slot + key in torch.library._impls for key in keys)
+    return operator.namespace not in TORCH_NAMESPACES and any(has_python_kernel(operator, key) for key in keys)
 
 
 class _Mode(TorchDispatchMode):
@@ -205,7 +204,11 @@ class _Mode(TorchDispatchMode):
             finally:
                 _call.forwarded = None
         with torch._C.DisableTorchFunction():
-            if operator.namespace == "aten" and _is_made_of_others(operator):
+            if (
+                operator.namespace == "aten"
+                and _is_made_of_others(operator)
+                and not has_python_kernel(operator, "CUDA")
+            ):
                 with watching():
                     return operator._op_dk(_COMPOSITE, *args, **kwargs)
             is_lift = operator is torch.ops.aten.lift_fresh.default and has_memory(args[0])
