@@ -38,7 +38,8 @@ def interpose(interposer: Interposer, depth: int = 0) -> None:
 
 def interpose_once(is_needed: Callable[[], object], interposer: Interposer, depth: int = 0) -> None:
     """Interposes at the first launch at which `is_needed()`. Until then a launch pays only for that call."""
-    dormant.append((is_needed, interposer, depth))
+    if (entry := (is_needed, interposer, depth)) not in dormant:
+        dormant.append(entry)
 
 
 def wake() -> None:

@@ -36,7 +36,7 @@ def _reader() -> Callable[[bytes], Hashable]:
 
 
 class Repeats:
-    """Of one kernel."""
+    """Of one kernel, unless the keys name it."""
 
     def __init__(self) -> None:
         self._tallies: dict[Hashable, Tally] = {}

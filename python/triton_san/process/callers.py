@@ -3,6 +3,7 @@
 import linecache
 import sys
 from collections.abc import Iterator
+from functools import cache
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from itertools import islice
 from types import FrameType
@@ -16,10 +17,15 @@ _DEEPEST = 8
 _TAKES_ANYTHING = CO_VARARGS | CO_VARKEYWORDS
 
 
+@cache
+def _top_level(module: object) -> str:
+    return str(module).partition(".")[0]
+
+
 def _package(frame: FrameType) -> str:
     """Torch's graphs and launchers are made from text, and have no module."""
-    default = "torch" if not frame.f_code.co_filename.endswith(".py") else None
-    return str(frame.f_globals.get("__name__", default)).partition(".")[0]
+    module = frame.f_globals.get("__name__")
+    return _top_level(module) if module or frame.f_code.co_filename.endswith(".py") else "torch"
 
 
 def _forwards_launch(frame: FrameType | None) -> bool:
@@ -35,10 +41,11 @@ def _user_frames() -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame and (_package(frame) in _LIBRARIES or _forwards_launch(frame)):
         frame = frame.f_back
-    while frame:
-        if _package(frame) not in _LIBRARIES:
+    if frame:
+        yield frame
+    while frame and (frame := frame.f_back) and (package := _package(frame)) not in _RUNNERS:
+        if package not in _LIBRARIES:
             yield frame
-        frame = frame.f_back if frame.f_back and _package(frame.f_back) not in _RUNNERS else None
 
 
 def user_frame() -> Frame | None:
@@ -50,9 +57,15 @@ def user_files() -> Iterator[str]:
     return (frame.f_code.co_filename for frame in islice(_user_frames(), _DEEPEST))
 
 
+def user_lines() -> tuple[tuple[str, int], ...]:
+    """What tells one `user_stack` from another, at a fraction of its cost."""
+    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in islice(_user_frames(), _DEEPEST))
+
+
 def starting_file() -> str:
     """That of the outermost frame: the script, or the test."""
-    return ["", *(frame.f_code.co_filename for frame in _user_frames())][-1]
+    frames = list(_user_frames())
+    return frames[-1].f_code.co_filename if frames else ""
 
 
 def user_stack() -> list[Frame]:

@@ -49,6 +49,10 @@ def names_device(device: Any) -> bool:
     return index_of(device) is not None
 
 
+def device_is_used() -> bool:
+    return _device_is_used
+
+
 def put_storage(storage: Any, where: Place) -> None:
     global _device_is_used
     _device_is_used |= where.device is not None
