@@ -36,6 +36,7 @@ COMPUTE = {
     "comparison": lambda out: torch.allclose(out, out),
     "view": lambda out: out.t()[2:].max(),
     "on the host": lambda out: out.cpu().sum(),
+    "moved and converted": lambda out: out.detach().cpu().to(torch.float64).sum(),
     "converted": lambda out: out.double().sum(),
     "transposed copy": lambda out: out.t().contiguous().sum(),
     "selected": lambda out: out[first(2) + 2].sum(),
@@ -66,6 +67,7 @@ def test_computing_is_found(how, found):
         ("unwritten-output", "fill_rows", "out_ptr")
     }
     assert f'"{how}"' in found[0].sites[0].stack[0].source
+    assert found[0].notes[-1].endswith(" in written")  # where it was allocated, and not where it was copied
 
 
 @pytest.mark.parametrize("how", HARMLESS)

@@ -47,7 +47,8 @@ def _is_filled_by_torch() -> bool:
 
 
 def _note_allocation(storage: Any) -> None:
-    storages.note_allocation(storage)
+    if not storages.allocated_at(storage):  # a copy of unwritten elements has taken their line
+        storages.note_allocation(storage)
     saved_tensors.note_birth(storage)
 
 
