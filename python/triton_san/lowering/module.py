@@ -32,6 +32,9 @@ _RULES = (
 for _name in _RULES:
     import_module(f"{__package__}.{_name}")  # registers its rules
 
+# llvmlite fills its table of escapes on first use, with no lock, so threads that compile together would see half of it.
+str(ir.Constant(ir.ArrayType(ir.IntType(8), 1), bytearray(1)))
+
 _FRAMES_AN_OPERATION = 4
 _recursion_limit = threading.Lock()
 
