@@ -83,7 +83,7 @@ def test_copying_and_selecting_are_not(how, mode, found):
     [
         (3, 8, torch.float32, "[3, :]"),
         (4, 6, torch.float16, "[:, 6:8]"),
-        (0, 8, torch.int64, "every element"),
+        (0, 8, torch.int64, "any element"),
         (3, 7, torch.float32, "some from [0, 7] to [3, 7]"),
     ],
 )

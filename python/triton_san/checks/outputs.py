@@ -31,7 +31,7 @@ def _slice(flags: Any) -> str | None:
 def _name_elements(flags: Any) -> str:
     """`flags` is a numpy array of booleans."""
     if flags.all():
-        return "every element"
+        return "any element"
     axes = range(flags.ndim)
     shadows = [flags.any(axis=tuple(other for other in axes if other != axis)) for axis in axes]
     slices = list(filter(None, map(_slice, shadows)))
