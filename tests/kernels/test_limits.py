@@ -106,6 +106,19 @@ def test_a_compiled_kernel_keeps_its_specialisation(name, found):
     assert [(one.kind, one.sites[0].argument) for one in found] == [("false-hint", blamed)] * bool(blamed)
 
 
+def test_a_compiled_kernel_that_is_launched_without_its_constexprs_says_so(found):
+    @triton.jit
+    def put(x_ptr, INDEX: tl.constexpr, value, TIMES: tl.constexpr):
+        tl.store(x_ptr + INDEX, value * TIMES)
+
+    x = zeros(4)
+    compiled = put[(1,)](x, 2, 3, 2)
+    with pytest.raises(TypeError, match="`put` takes 3 arguments, its constexprs among them, and was given 2"):
+        compiled[1, 1, 1](x, 5)
+    compiled[1, 1, 1](x, 2, 5)
+    assert x.tolist() == [0, 0, 10, 0] and found == []
+
+
 @pytest.mark.only("asan")
 def test_a_kernel_that_assumed_nothing_takes_anything(found):
     fill[(1,)](zeros(64)[1:], 5, 2, 16)[1, 1, 1](zeros(64), 16, 1, 16)

@@ -68,6 +68,23 @@ class Launcher:
     def _promises(self) -> list[promises.Promise]:
         return promises.promises_of(self.source)
 
+    @cached_property
+    def _fewest_arguments(self) -> int:
+        """Constants that end the list may be left out, as no launcher reads them."""
+        signature = self.source.signature
+        names = self.source.fn.arg_names if hasattr(self.source, "fn") else signature
+        return max((i for i, name in enumerate(names, 1) if signature.get(name, "constexpr") != "constexpr"), default=0)
+
+    def _check_direct_launch(self, executable: Executable, arguments: Sequence[Any]) -> None:
+        name = executable.description.name
+        if len(arguments) < self._fewest_arguments:
+            raise TypeError(
+                f"the compiled kernel `{name}` takes {self._fewest_arguments} arguments, its constexprs among them, "
+                f"and was given {len(arguments)}"
+            )
+        if executable.target.tool == Tool.ASAN:
+            promises.check_promises(name, self._promises, arguments)
+
     def __call__(
         self,
         x: int,
@@ -86,8 +103,8 @@ class Launcher:
         executable.check_grid(grid)
         for condition in self._conditions:
             condition(grid, stream)
-        if sys._getframe(1).f_globals is not _JIT_GLOBALS and executable.target.tool == Tool.ASAN:
-            promises.check_promises(executable.description.name, self._promises, arguments)
+        if sys._getframe(1).f_globals is not _JIT_GLOBALS:
+            self._check_direct_launch(executable, arguments)
         if getattr(on_enter, "calls", on_enter):  # a chain of hooks, which is mostly empty, or one hook
             on_enter(launch_metadata)
         executable.launch(grid, arguments, stream)
