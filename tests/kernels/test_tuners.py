@@ -8,6 +8,7 @@ import triton
 import triton.language as tl
 
 from triton_san import settings
+from triton_san.host import autotune
 from triton_san.report.recorder import recorder
 
 CONFIGS = [triton.Config({"BLOCK": size}) for size in (8, 16, 64)]
@@ -54,6 +55,18 @@ def test_every_config_of_a_subclass_is_checked_once(found, tuner):
     kernel[(1,)](x, 2.0)
     assert x.tolist() == [4] * 16
     assert {(one.kind, one.config[:8], one.count) for one in found} == {("out-of-bounds", "BLOCK=64", 1)}
+
+
+def test_exploring_sweeps_again_and_leaves_a_subclass_its_own_cache(found):
+    class Database:
+        pass
+
+    kernel, x = tuned(Remembering), torch.zeros(16)
+    kernel.cache, kernel.best_config = Database(), CONFIGS[1]
+    kernel[(1,)](x, 2.0)
+    autotune.forget_choices()
+    kernel[(1,)](x, 2.0)
+    assert sum(one.count for one in found if "load" in one.message) == 2
 
 
 def test_autotune_first_holds_for_a_subclass(found, monkeypatch):

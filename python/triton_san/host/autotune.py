@@ -249,7 +249,8 @@ def _run(stock: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
 def forget_choices() -> None:
     """Every kernel is tuned again at its next launch."""
     for tuner in _used:
-        tuner.cache.clear()
+        if type(tuner.cache) is dict:  # a subclass's own kind may be the user's database
+            tuner.cache.clear()
         _swept(tuner).clear()
 
 
