@@ -55,6 +55,24 @@ def test_a_wrap_says_where_it_starts(found, runs):
     assert "the 2097152 programs before it are free" in notes and "element 2147483648 of `x_ptr`, 4.0 GiB" in notes
 
 
+@triton.jit
+def weigh(x_ptr, w_ptr, width, rows, BLOCK: tl.constexpr):
+    row, group, lanes = tl.program_id(0), tl.program_id(1), tl.arange(0, BLOCK)
+    if row < rows:
+        tl.store(x_ptr + row, 0.0)
+    weights = tl.load(w_ptr + group + lanes // width, mask=lanes < width, other=0.0)
+    tl.store(x_ptr + row, tl.sum(weights))
+    if row == rows:
+        tl.load(w_ptr + 2 + lanes // width, mask=lanes < width, volatile=True)
+
+
+@pytest.mark.parametrize("groups, excess, programs", [(2, 0, []), (3, 0, [(0, 2, 0)]), (2, 1, [(1 << 24, 0, 0)])])
+def test_what_no_proof_covers_is_run_once_along_an_axis_that_it_ignores(found, runs, groups, excess, programs):
+    rows = 1 << 24
+    weigh[(rows + excess, groups)](floats(1 << 28), torch.ones(2, device="cuda"), 3, rows, 4)
+    assert [tuple(one.sites[0].program) for one in found] == programs and sum(runs) < 1000
+
+
 def test_a_launch_that_was_clean_says_nothing_of_a_shorter_tensor(found, runs):
     n = (5 << 30) + 7
     for size in (n, n, n - 1):

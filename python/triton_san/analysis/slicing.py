@@ -24,6 +24,7 @@ _CLAIMS = ("tile.assert", "san.assume", "san.hint", *_OF_ADDRESSES)
 _JUDGED_BY_SECOND_OPERAND = (*names_of(Trait.DIVIDES), "arith.shli", "arith.shrsi", "arith.shrui")
 _CONVERSIONS = "extsi extui trunci extf truncf sitofp uitofp fptosi fptoui bitcast mulf muli andi"
 _KEEP_ZERO = (*(f"arith.{name}" for name in _CONVERSIONS.split()), "san.view", "tile.fp_to_fp", "math.absf")
+_OPAQUE = set(names_of(Trait.VARIES)) - {"san.access"}  # inline PTX can ask for its program itself
 _IDEMPOTENT = [f"arith.{name}" for name in ("addf", "addi", "maxnumf", "minnumf", "maxsi", "minsi")]
 
 
@@ -212,3 +213,13 @@ def table_axes(sliced: Kernel) -> set[int]:
     ]
     found = Dependence(sliced.body).upstream(pointers)
     return {op.attributes["axis"] for op in found if isinstance(op, Op) and op.name == "tile.get_program_id"}
+
+
+def idle_axes(sliced: Kernel, graph: Dependence, place: Stack) -> list[int]:
+    """The axes of the grid along which all programs do the same at one place."""
+    ops = list(walk(sliced.body))
+    found = graph.upstream(op for op in ops if op.stack == place or op.name == "tile.assert")
+    needed = [op for op in ops if op in found]
+    if not any(op.stack == place for op in needed) or any(op.name in _OPAQUE for op in needed):
+        return []
+    return sorted({0, 1, 2} - {op.attributes["axis"] for op in needed if op.name == "tile.get_program_id"})

@@ -108,7 +108,8 @@ class DryLaunch:
         doubts = set(filter(plan.is_worth_pursuing, proof.doubts))
         entangled = {doubt for doubt in doubts if doubt.stack in plan.entangled}
         with Progress(plan.kernel.name) as progress:
-            first = Search(self._doubt, self._run, plan.table_axes, doubts - entangled).finish(whole, progress)
+            search = Search(self._doubt, self._run, plan.table_axes, plan.idle_axes, doubts - entangled)
+            first = search.finish(whole, progress)
         others = self._run_effects(entangled) if plan.has_effects else []
         if plan.is_repeatable and not (first or entangled) and len(plan.proofs) < _MOST_REMEMBERED:
             plan.proofs[sizes] = replace(proof, doubts={})

@@ -5,8 +5,9 @@ from functools import cached_property, partial
 
 from triton_san.abi import UNKNOWN_ORIGIN
 from triton_san.analysis.batching import batch, gains_from_batches
+from triton_san.analysis.dependence import Dependence
 from triton_san.analysis.proof.prover import Doubt, Proof
-from triton_san.analysis.slicing import Argument, Study, table_axes
+from triton_san.analysis.slicing import Argument, Study, idle_axes, table_axes
 from triton_san.host.dry.coverage import Coverage
 from triton_san.ir.core import Kernel, Stack, walk
 from triton_san.launch.execution import Executable
@@ -20,6 +21,7 @@ _OF_ADDRESSES = (
     "buffer-index",
 )
 _TAINTS = ("division", "shift", "masked")
+_SPANNING = (*_TAINTS, "descriptor-")  # doubts that involve several operations
 _PLANS = "_triton_san_dry_plans"
 
 
@@ -45,6 +47,7 @@ class Plan:
         )
         self.proofs: dict[Hashable, Proof] = {}  # of launches that were clean
         self._variants: dict[Hashable, Executable] = {}
+        self._idle: dict[Stack, list[int]] = {}
 
         description = executable.description
         self._taints = {Doubt(source.cause, description.sites[source.site].stack) for source in description.sources}
@@ -56,9 +59,21 @@ class Plan:
     def is_worth_pursuing(self, doubt: Doubt) -> bool:
         return self.counts(doubt) and (doubt.name not in _TAINTS or doubt in self._taints)
 
+    @cached_property
+    def _graph(self) -> Dependence:
+        return Dependence(self.kernel.body)
+
+    def idle_axes(self, doubt: Doubt) -> list[int]:
+        """Along these, the first program settles the doubt for all."""
+        if doubt.name.startswith(_SPANNING):
+            return []
+        if doubt.stack not in self._idle:
+            self._idle[doubt.stack] = idle_axes(self.kernel, self._graph, doubt.stack)
+        return self._idle[doubt.stack]
+
     def variant(self, doubts: Collection[Doubt], with_effects: bool) -> Executable:
         """The slice of the kernel that settles some doubts."""
-        needs_all = any(doubt.name.startswith((*_TAINTS, "descriptor-")) for doubt in doubts)  # they span operations
+        needs_all = any(doubt.name.startswith(_SPANNING) for doubt in doubts)
         judged = None if needs_all else frozenset(one.stack for one in doubts)
         if (judged, with_effects) not in self._variants:
             name = self._arguments, judged if judged is None else sorted(map(repr, judged)), with_effects

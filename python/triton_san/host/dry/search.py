@@ -62,6 +62,7 @@ class Search:
     prove: Prove
     run: Run
     table_axes: Collection[int]
+    idle_axes: Callable[[Doubt], list[int]]
     doubts: set[Doubt]
     found: Sightings = field(default_factory=dict)
     _hurt: set[Stack] = field(default_factory=set)
@@ -72,8 +73,10 @@ class Search:
     def _in_doubt(self, boxes: Boxes) -> Boxes:
         flags = numpy.zeros(len(boxes), bool)
         for start in range(0, len(boxes) * bool(self.doubts), _MOST_BOXES):
-            for doubt, where in self.prove(boxes[start : start + _MOST_BOXES]).items():
-                flags[start : start + _MOST_BOXES] |= where if doubt in self.doubts else False
+            some = boxes[start : start + _MOST_BOXES]
+            for doubt, where in self.prove(some).items():
+                if doubt in self.doubts:
+                    flags[start : start + _MOST_BOXES] |= where & ~some.first[:, self.idle_axes(doubt)].any(1)
         return boxes[flags]
 
     def _has_hurt_doubts(self) -> bool:
