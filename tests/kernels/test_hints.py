@@ -49,3 +49,9 @@ def row_sums(x_ptr, out_ptr, n, first, WAY: tl.constexpr):
 def test_lanes_past_the_edge_matter_only_if_they_are_stored(found, way, is_false):
     row_sums[(2,)](torch.ones(21, 4), torch.zeros(32), 21, 16, way)
     assert {one.kind for one in found} == ({"false-hint"} if is_false else set())
+
+
+@pytest.mark.parametrize("way", ["plain", "where"])
+def test_the_edge_may_be_one_which_triton_makes_a_constant(found, way):
+    row_sums[(1,)](torch.ones(1, 4), out := torch.zeros(16), 1, 16, way)
+    assert found == [] and out[:2].tolist() == [64, 0]

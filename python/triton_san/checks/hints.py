@@ -6,7 +6,7 @@ from triton_san.abi import Tool
 from triton_san.analysis.overhang import Overhangs
 from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis.facts import Fault, LaunchFacts, lane_name
-from triton_san.ir.core import COMPARISON_SIGNS, PREDICATES, Builder, Kernel, Op, Value, walk
+from triton_san.ir.core import COMPARISON_SIGNS, PREDICATES, Builder, Kernel, Op, Value, constant_of, walk
 from triton_san.ir.rewrite import rewrite
 from triton_san.ir.traits import OPERATIONS, Role
 from triton_san.ir.types import BOOL
@@ -63,6 +63,8 @@ class _HintTester:
 
     def __call__(self, builder: Builder, op: Op) -> list[Value]:
         value, hint, claims = op.operands[0], op.attributes["hint"], op.attributes["claims"]
+        if constant_of(value) == 0:  # Triton folds `i % n` where n is 1, and the hint goes with the operation
+            return []
         shape = (value.type.shape or (1,))[: len(claims)]
         if hint == "multiple_of" and value.type.is_pointer:
             claims = [min(claim, _HOST_ALIGNMENT) for claim in claims]
