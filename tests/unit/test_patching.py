@@ -2,6 +2,8 @@
 
 import importlib
 import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
 
 import pytest
 
@@ -31,6 +33,29 @@ def test_patch_waits_for_its_module_and_is_applied_once(unchecked):
     patches.apply()
     assert "victim.late" not in sys.modules
     assert importlib.import_module("victim.late").Box().size() == 2 and unchecked == []
+
+
+def test_an_import_hook_that_comes_later_hides_no_module(unchecked):
+    class Hook:
+        """One loader for all its modules, as pytest has."""
+
+        def find_spec(self, name, path, target=None):
+            if spec := name.startswith("victim") and PathFinder.find_spec(name, path):
+                spec.loader = self
+            return spec or None
+
+        def create_module(self, spec):
+            return None
+
+        def exec_module(self, module):
+            exec(Path(module.__file__).read_text(), vars(module))
+
+    patches = patching.Patches()
+    patches.wrap("victim.late:Box.size", "grow")(lambda stock, box: stock(box) + 1)
+    patches.apply()
+    sys.meta_path.insert(0, hook := Hook())
+    late = importlib.import_module("victim.late")
+    assert late.__loader__ is hook and late.Box().size() == 2 and unchecked == []
 
 
 @pytest.mark.parametrize("target", ["victim.late:Box.gone", "victim.late:Gone.size", "victim.gone:Box.size"])

@@ -5,6 +5,7 @@ import importlib.util
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -29,9 +30,11 @@ class _Watcher:
             execute = spec.loader.exec_module
 
             def execute_and_tell(module: ModuleType) -> None:
+                if module.__name__ != self.name or self not in sys.meta_path:  # one loader may serve many modules
+                    return execute(module)
                 with self.around():
                     execute(module)
-                if module.__name__ == self.name and self in sys.meta_path:
+                if self in sys.meta_path:
                     sys.meta_path.remove(self)
                     self.callback()
 
@@ -52,6 +55,29 @@ class _LateWatcher:
             self.callback()
 
 
+def _is_foreign(finder: object) -> bool:
+    return not isinstance(finder, _Watcher | _LateWatcher)
+
+
+@cache
+def _stay_first() -> None:
+    """A finder that is put before ours would hide the modules that it loads, as pytest's does with `test*.py`."""
+    machinery: Any = sys.modules["_frozen_importlib"]
+    search = machinery._find_spec
+
+    def search_with_ours_first(*args: Any, **kwargs: Any) -> Any:
+        if sys.meta_path and (ordered := sorted(sys.meta_path, key=_is_foreign)) != sys.meta_path:
+            sys.meta_path[:] = ordered
+        return search(*args, **kwargs)
+
+    machinery._find_spec = search_with_ours_first
+
+
+def _watch(finder: _Watcher | _LateWatcher) -> None:
+    _stay_first()
+    sys.meta_path.insert(0, finder)
+
+
 def _is_imported(name: str) -> bool:
     return name in sys.modules and not getattr(getattr(sys.modules[name], "__spec__", None), "_initializing", False)
 
@@ -60,9 +86,9 @@ def after_import(name: str, callback: Callable[[], None]) -> None:
     if _is_imported(name):
         callback()
     elif name in sys.modules:
-        sys.meta_path.insert(0, _LateWatcher(name, callback))
+        _watch(_LateWatcher(name, callback))
     else:
-        sys.meta_path.insert(0, _Watcher(name, callback, nullcontext))
+        _watch(_Watcher(name, callback, nullcontext))
 
 
 def before_import(name: str, callback: Callable[[], object]) -> None:
@@ -73,7 +99,7 @@ def before_import(name: str, callback: Callable[[], object]) -> None:
         callback()
         yield
 
-    sys.meta_path.insert(0, _Watcher(name, lambda: None, tell_first))
+    _watch(_Watcher(name, lambda: None, tell_first))
 
 
 @contextmanager
@@ -93,4 +119,4 @@ def _collector_paused() -> Iterator[None]:
 def import_without_collecting(name: str) -> None:
     """A large import makes almost no garbage, and looking for it is slow in a sanitizer's sparse heap."""
     if name not in sys.modules:
-        sys.meta_path.insert(0, _Watcher(name, lambda: None, _collector_paused))
+        _watch(_Watcher(name, lambda: None, _collector_paused))
