@@ -297,6 +297,13 @@ def test_memory_figures_count_the_device_alone():
     assert torch.cuda.max_memory_allocated() >= kept[1].nbytes
 
 
+def test_what_torchs_own_code_asks_of_the_allocator_and_the_generator():
+    assert torch.cuda.memory.get_per_process_memory_fraction(0) == 1
+    with torch.random.fork_rng():
+        torch.cuda._set_rng_state_offset(64)
+        assert torch.cuda._get_rng_state_offset() == 64
+
+
 def test_what_has_no_stand_in_says_so():
     for use in (torch.cuda.MemPool, torch.cuda.cudart, lambda: torch.UntypedStorage(1, device="cuda")):
         with pytest.raises(NotImplementedError, match="triton-san cannot stand in"):

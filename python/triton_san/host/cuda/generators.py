@@ -167,4 +167,6 @@ def seed_functions() -> dict[str, Any]:
         "get_rng_state_all": lambda: [default.get_state() for _ in range(settings.current().devices)],
         "set_rng_state": set_state,
         "set_rng_state_all": set_states,
+        "_get_rng_state_offset": lambda device=None: default.get_offset(),
+        "_set_rng_state_offset": lambda offset, device=None: default.set_offset(offset),
     }

@@ -124,6 +124,7 @@ def _memory() -> dict[str, Any]:
         **dict.fromkeys(("mem_get_info", "get_memory_info"), memory.free_and_total),
         "memory_stats": memory.statistics,
         "memory_summary": memory.summary,
+        "get_per_process_memory_fraction": _answer(1.0),  # setting it has no effect
         "get_allocator_backend": _answer("native"),
     }
 
