@@ -298,3 +298,13 @@ def test_backward_that_cannot_be_compiled_runs_eagerly(unchecked):
     torch.compile(torch.sin, options={"post_grad_custom_pre_pass": refuse_backward})(x).sum().backward()
     torch.testing.assert_close(x.grad, x.detach().cos())
     assert unchecked.pop().endswith("eagerly: ValueError: no backward")
+
+
+@pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
+def test_flex_attention_that_is_not_compiled_takes_a_python_number_in_where():
+    def causal(score, batch, head, query, key):
+        return torch.where(query >= key, score, float("-inf"))
+
+    q = torch.randn(1, 1, 32, 16, device="cuda", requires_grad=True)
+    outputs = flex_attention(q, q, q, causal), F.scaled_dot_product_attention(q, q, q, is_causal=True)
+    torch.testing.assert_close(*(torch.autograd.grad(out.sum(), q) for out in outputs), atol=1e-4, rtol=1e-4)

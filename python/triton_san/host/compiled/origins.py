@@ -18,6 +18,7 @@ from typing import Any
 import torch
 
 from triton_san.host.compiled import names
+from triton_san.host.cuda.fakes import in_fake_mode
 from triton_san.host.interception import Function
 from triton_san.patching import Patches
 from triton_san.report.finding import Frame
@@ -90,7 +91,7 @@ def _functionalize(stock: Function, api: Any, function: Any) -> Any:
 
 @patches.wrap("torch._higher_order_ops.flex_attention:create_fw_bw_graph", _REASON)
 def _differentiate(stock: Function, score_mod: Any, *args: Any) -> Any:
-    return score_mod, stock(_keeping_traces(score_mod), *args)[1]
+    return score_mod, stock(in_fake_mode(_keeping_traces(score_mod)), *args)[1]
 
 
 @patches.wrap("torch._inductor.graph:GraphLowering.run_node", _REASON)

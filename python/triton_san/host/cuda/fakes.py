@@ -5,12 +5,13 @@ A tracer then takes each branch and decomposition that it would take on a GPU.
 
 import ctypes
 import dataclasses
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.fake_tensor import FakeTensor, is_fake
 
 from triton_san.host.compiled import without_driver
 from triton_san.host.cuda.residence import place, place_of
@@ -33,6 +34,16 @@ def device_index(tensor: Tensor) -> int | None:
 def stands_for_python_value(source: Any) -> bool:
     """Dynamo wraps floats and NumPy's arrays in tensors, out of the stand-in's sight."""
     return type(source).__name__ in _FOR_PYTHON_VALUES
+
+
+def in_fake_mode(function: Function) -> Function:
+    """Outside its tensors' mode, an operator such as `where` makes a real CUDA tensor of a Python number."""
+
+    def run(first: Any, *others: Any) -> Any:
+        with first.fake_mode if isinstance(first, FakeTensor) else nullcontext():
+            return function(first, *others)
+
+    return run
 
 
 @patches.wrap("torch._subclasses.meta_utils:MetaTensorDescriber.describe_tensor", "trace a device tensor as CUDA's")
