@@ -150,3 +150,10 @@ def test_fit_counts_shared_memory_for_each_card(found, unchecked, monkeypatch):
     (finding,) = found
     words = " ".join([finding.message, *finding.notes]).replace(",", "")
     assert finding.kind == "launch-limit" and "sm_86" in words and "131072" in words and unchecked == []
+
+
+def test_the_carver_sees_the_card():
+    from tilelang.carver.arch import CUDA
+
+    arch, card = CUDA("cuda"), torch.cuda.get_device_properties(0)
+    assert (arch.compute_capability, arch.compute_max_core, arch.warp_size) == ("90", card.multi_processor_count, 32)

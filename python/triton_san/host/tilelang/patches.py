@@ -16,6 +16,7 @@ from triton_san.patching import Patches
 from triton_san.report.recorder import autotune_config, recorder
 
 TESTED_VERSIONS = ("0.1.16",)
+_CUDA_DEVICE = 2  # in DLPack
 
 Function = Callable[..., Any]
 
@@ -77,6 +78,28 @@ _wrap("tilelang.cuda.target:check_cuda_availability", "do without nvcc")(lambda 
 def _compute_version(stock: Function, target: Any = None) -> str:
     target = target or sys.modules["tvm"].target.Target.current()
     return stock(target) if target and "arch" in target.attrs else "{}.{}".format(*divmod(settings.current().arch, 10))
+
+
+@_wrap("tvm.runtime.device:Device._GetDeviceAttr", "describe the card that is stood in for")
+def _device_attribute(stock: Function, device: Any, kind: int, index: int, attribute: int) -> Any:
+    if kind != _CUDA_DEVICE or not settings.current().cuda or index >= settings.current().devices:
+        return stock(device, kind, index, attribute)
+    from triton_san.host.cuda.card import properties
+
+    card = properties()
+    answers = {  # by TVM's `DeviceAttrKind`
+        0: True,
+        1: card.max_threads_per_block,
+        2: card.warp_size,
+        3: card.shared_memory_per_block,
+        4: f"{card.major}.{card.minor}",
+        5: card.name,
+        6: card.clock_rate,
+        7: card.multi_processor_count,
+        13: card.L2_cache_size,
+        14: card.total_memory,
+    }
+    return answers[attribute] if attribute in answers else stock(device, kind, index, attribute)
 
 
 @_wrap("tvm.testing.utils:Feature._run_only_marks", "run the tests that need a GPU")
