@@ -301,10 +301,12 @@ def test_backward_that_cannot_be_compiled_runs_eagerly(unchecked):
 
 
 @pytest.mark.filterwarnings("ignore:flex_attention called without torch.compile")
-def test_flex_attention_that_is_not_compiled_takes_a_python_number_in_where():
+@pytest.mark.parametrize("get_stream", ["current_stream", "Stream"])  # with a second one, tsan watches each operator
+def test_flex_attention_that_is_not_compiled_takes_a_python_number_in_where(get_stream):
     def causal(score, batch, head, query, key):
         return torch.where(query >= key, score, float("-inf"))
 
-    q = torch.randn(1, 1, 32, 16, device="cuda", requires_grad=True)
-    outputs = flex_attention(q, q, q, causal), F.scaled_dot_product_attention(q, q, q, is_causal=True)
-    torch.testing.assert_close(*(torch.autograd.grad(out.sum(), q) for out in outputs), atol=1e-4, rtol=1e-4)
+    with torch.cuda.stream(getattr(torch.cuda, get_stream)()):
+        q = torch.randn(1, 1, 32, 16, device="cuda", requires_grad=True)
+        outputs = flex_attention(q, q, q, causal), F.scaled_dot_product_attention(q, q, q, is_causal=True)
+        torch.testing.assert_close(*(torch.autograd.grad(out.sum(), q) for out in outputs), atol=1e-4, rtol=1e-4)

@@ -180,6 +180,11 @@ def _runs_the_programs_code(operator: Any) -> bool:
     return operator.namespace not in TORCH_NAMESPACES and any(has_python_kernel(operator, key) for key in keys)
 
 
+def _names_real_cuda(kwargs: Kwargs) -> bool:
+    """Only a tracer does, as when it moves a Python number to the device of its fake tensors."""
+    return getattr(kwargs.get("device"), "type", None) == "cuda"
+
+
 class _Mode(TorchDispatchMode):
     supports_higher_order_operators = True
 
@@ -193,7 +198,7 @@ class _Mode(TorchDispatchMode):
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         kwargs = kwargs or {}
-        if not TRACED.isdisjoint(types):
+        if not TRACED.isdisjoint(types) or _names_real_cuda(kwargs):
             return operator(*args, **kwargs)  # no work is done, and these expect their own mode to come next
         if any(kind.__torch_dispatch__ is not _PLAIN_DISPATCH for kind in types):
             return NotImplemented  # the subclass goes first, and what it does with plain tensors comes here
