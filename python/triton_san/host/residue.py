@@ -5,7 +5,6 @@ storage that it both reads and writes, and that no hook sees to: with that stora
 others as they were before. If the result is then another, the trials would have changed it.
 """
 
-import ctypes
 import threading
 import time
 from collections.abc import Iterator
@@ -23,6 +22,7 @@ from triton_san.host.interception import Function, storage_of
 from triton_san.launch import events
 from triton_san.launch.supervision import Part
 from triton_san.launch.writes import Written, facts_of, written_by
+from triton_san.process import copies
 from triton_san.report.recorder import autotune_config, recorder
 
 _READS = ~int(Use.WRITES)  # an atomic update reads too
@@ -53,25 +53,20 @@ class _HostWrites(TorchFunctionMode):
 @dataclass(frozen=True)
 class _Run:
     launch: events.Launch
-    before: list[tuple[Written, bytes]]
+    before: list[tuple[Written, copies.Bytes]]
     suspects: list[tuple[Written, Any]]  # each with its `Writer`
     seconds: float
     config: str | None
 
 
-def _put(written: Written, data: bytes) -> None:
-    if written.read() != data:  # a tensor that the kernel leaves alone may be mapped read-only
-        ctypes.memmove(written.storage.data_ptr(), data, len(data))
-
-
-def _is_same(written: Written, result: bytes, is_exact: bool) -> bool:
+def _is_same(written: Written, result: copies.Bytes, is_exact: bool) -> bool:
     dtype = next(iter(written.tensors.values())).dtype
-    if (other := written.read()) == result:
+    if copies.holds(written.storage, result):
         return True
     if is_exact or not (dtype.is_floating_point and written.uses & Use.WRITES_ATOMICALLY):
         return False
-    count = len(result) // dtype.itemsize
-    first, second = (torch.frombuffer(bytearray(data), dtype=dtype, count=count).double() for data in (result, other))
+    count, other = len(result) // dtype.itemsize, copies.read(written.storage)
+    first, second = (torch.frombuffer(data, dtype=dtype, count=count).double() for data in (result, other))
     noise = _NOISE * float(first.nan_to_num(0, 0, 0).abs().max())
     return torch.allclose(first, second, rtol=0, atol=noise, equal_nan=True)
 
@@ -80,21 +75,21 @@ def _judge(run: _Run) -> None:
     from triton_san import checks
     from triton_san.checks.stale import residue_finding
 
-    launch, results = run.launch, [written.read() for written, _ in run.before]
+    launch, results = run.launch, [copies.read(written.storage) for written, _ in run.before]
     for suspect, writer in run.suspects:
         deadline = time.monotonic() + max(_PATIENCE * run.seconds, _LEAST_SECONDS)
         try:
             for written, data in run.before:
                 if written is not suspect:
-                    _put(written, data)
+                    copies.put_back(written.storage, data)
             launch.executable.run(launch.grid, launch.arguments, Part(lambda *_, end=deadline: time.monotonic() > end))
             pairs = zip(run.before, results, strict=True)
             is_same = all(_is_same(written, result, written is suspect) for (written, _), result in pairs)
         finally:
             for (written, _), result in zip(run.before, results, strict=True):
-                _put(written, result)
+                copies.put_back(written.storage, result)
         if not is_same:
-            was_zero = not next(data for written, data in run.before if written is suspect).strip(b"\0")
+            was_zero = not next(data for written, data in run.before if written is suspect).any()
             facts, token = facts_of(launch), autotune_config.set(run.config)
             recorder.report(checks.in_launch(facts, residue_finding(facts, writer, was_zero)))
             autotune_config.reset(token)
@@ -122,9 +117,10 @@ class _Watch:
             suspects = []  # no trial has shown what that hook puts back
         self.by_hooks.clear()
         self.last, self.runs = None, self.runs + 1
-        before, start = [(one, one.read()) for one in written] if suspects else [], time.monotonic()
+        before, start = [(one, copies.read(one.storage)) for one in written] if suspects else [], time.monotonic()
         proceed(launch)
-        changed = [one for one, data in before if any(one is other for other in suspects) and one.read() != data]
+        suspected = [(one, data) for one, data in before if any(one is other for other in suspects)]
+        changed = [one for one, data in suspected if not copies.holds(one.storage, data)]
         writers = [(one, writer) for one in changed if (writer := one.writer())]
         self.last = _Run(launch, before, writers, time.monotonic() - start, autotune_config.get())
 

@@ -19,7 +19,7 @@ import torch
 from triton_san.host.interception import Function, storage_of
 from triton_san.launch import events
 from triton_san.patching import Patches
-from triton_san.process import callers
+from triton_san.process import callers, copies
 from triton_san.report.finding import Frame
 from triton_san.report.recorder import recorder
 
@@ -43,7 +43,7 @@ patches = Patches()
 @dataclass(frozen=True, eq=False)
 class _Change:
     span: range  # of the storage's bytes
-    before: bytes | None
+    before: copies.Bytes | None
     nodes_made: int  # by its thread, when it happened
     saves: int
     in_forward: bool  # of a custom function, which may hold the tensor once that has ended
@@ -137,10 +137,11 @@ def _watch(launch: events.Launch, proceed: events.Proceed, now: int) -> None:
             with torch._C.DisableTorchFunction():
                 span = _span(written)
             if span and not _is_kept_already(written, span, now):
-                watched.append((written, span, written.read(span) if len(span) <= _LARGEST_COPY else None))
+                before = copies.read(written.storage, span) if len(span) <= _LARGEST_COPY else None
+                watched.append((written, span, before))
     proceed(launch)
     for written, span, before in watched:
-        if (before is None or before != written.read(span)) and (writer := written.writer()):
+        if (before is None or not copies.holds(written.storage, before, span.start)) and (writer := written.writer()):
             place = facts_of(launch), writer, callers.user_frame()
             time = _nodes_made(), _saves, bool(_unfinished()), threading.get_ident()
             _keep(written.storage, _Change(span, before, *time, *place))
@@ -170,7 +171,7 @@ def _alters(change: _Change, tensor: torch.Tensor, storage: Any) -> bool:
     if change.before is None:
         differs[span] = True
     else:
-        before = torch.frombuffer(bytearray(change.before), dtype=torch.uint8)
+        before = torch.frombuffer(change.before, dtype=torch.uint8)
         differs[span] = before.new_empty(0).set_(storage)[span] != before
     strides = [stride * size for stride in tensor.stride()]
     return bool(differs.as_strided([*tensor.shape, size], [*strides, 1], tensor.storage_offset() * size).any())

@@ -1,6 +1,5 @@
 """Puts a launch's tensors back as they were, down to which of their bytes nothing had written."""
 
-import ctypes
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,12 +10,9 @@ import torch
 from triton_san.abi import Use
 from triton_san.launch import events
 from triton_san.launch.arguments import as_tensor
-from triton_san.process import hollow, storages
+from triton_san.process import copies, hollow, storages
 
 _ONLY_READS = Use.READS | Use.READS_ATOMICALLY | Use.WAITS
-
-_compare = ctypes.CDLL(None).memcmp
-_compare.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t]
 
 
 def _storages_in(arguments: Iterable[Any]) -> Iterator[Any]:
@@ -39,16 +35,14 @@ def _may_write_elsewhere(launch: events.Launch) -> bool:
 class _Copy:
     def __init__(self, storage: Any) -> None:
         self.storage, self.begin, self.size = storage, storage.data_ptr(), storage.nbytes()
-        self.saved = ctypes.create_string_buffer(self.size)
-        ctypes.memmove(self.saved, self.begin, self.size)
+        self.saved = copies.read(storage)
         unwritten = storages.find_unwritten(storage)
         self.unwritten = unwritten and replace(unwritten)
 
     def restore(self) -> None:
         if (self.storage.data_ptr(), self.storage.nbytes()) != (self.begin, self.size):
             return  # a hook has resized it
-        if _compare(self.begin, self.saved, self.size):  # an input may be mapped read-only
-            ctypes.memmove(self.begin, self.saved, self.size)
+        copies.put_back(self.storage, self.saved)
         if self.unwritten:
             storages.restore_unwritten(self.storage, self.unwritten)
 

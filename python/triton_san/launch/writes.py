@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -24,10 +23,6 @@ class Written:
     storage: Any
     uses: int = 0  # through every argument that shares it
     tensors: dict[int, torch.Tensor] = field(default_factory=dict)  # by origin
-
-    def read(self, span: range | None = None) -> bytes:
-        span = range(self.storage.nbytes()) if span is None else span
-        return (ctypes.c_char * len(span)).from_address(self.storage.data_ptr() + span.start).raw
 
     def writer(self) -> Writer | None:
         """Only right just after the launch."""
