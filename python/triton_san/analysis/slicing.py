@@ -206,13 +206,16 @@ def _drop_operations(region: Region, needed: set[Node]) -> None:
                 _drop_operations(inner, needed)
 
 
-def table_axes(sliced: Kernel) -> set[int]:
+def _axes_asked(nodes: Iterable[Node]) -> set[int]:
+    return {op.attributes["axis"] for op in nodes if isinstance(op, Op) and op.name == "tile.get_program_id"}
+
+
+def table_axes(sliced: Kernel, graph: Dependence) -> set[int]:
     """The axes of the grid that choose what a program loads."""
     pointers = [
         op.named["pointer"] for op in accesses(sliced.body) if op.results and "judged_only" not in op.attributes
     ]
-    found = Dependence(sliced.body).upstream(pointers)
-    return {op.attributes["axis"] for op in found if isinstance(op, Op) and op.name == "tile.get_program_id"}
+    return _axes_asked(graph.upstream(pointers))
 
 
 def idle_axes(sliced: Kernel, graph: Dependence, place: Stack) -> list[int]:
@@ -222,4 +225,4 @@ def idle_axes(sliced: Kernel, graph: Dependence, place: Stack) -> list[int]:
     needed = [op for op in ops if op in found]
     if not any(op.stack == place for op in needed) or any(op.name in _OPAQUE for op in needed):
         return []
-    return sorted({0, 1, 2} - {op.attributes["axis"] for op in needed if op.name == "tile.get_program_id"})
+    return sorted({0, 1, 2} - _axes_asked(needed))

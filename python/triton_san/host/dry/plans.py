@@ -38,7 +38,8 @@ class Plan:
         self.coverage = Coverage(executable.description, study.kernel)
 
         self.kernel = study.cut(None, with_effects=True)  # for the prover
-        self.table_axes = table_axes(self.kernel)
+        self._graph = Dependence(self.kernel.body)
+        self.table_axes = table_axes(self.kernel, self._graph)
         ops = list(walk(self.kernel.body))
         used = {value for op in ops for value in op.inputs}
         self.is_repeatable = not any(  # whether a proof holds for any launch of the same sizes
@@ -58,10 +59,6 @@ class Plan:
 
     def is_worth_pursuing(self, doubt: Doubt) -> bool:
         return self.counts(doubt) and (doubt.name not in _TAINTS or doubt in self._taints)
-
-    @cached_property
-    def _graph(self) -> Dependence:
-        return Dependence(self.kernel.body)
 
     def idle_axes(self, doubt: Doubt) -> list[int]:
         """Along these, the first program settles the doubt for all."""
