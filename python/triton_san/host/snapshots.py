@@ -34,13 +34,12 @@ def _may_write_elsewhere(launch: events.Launch) -> bool:
 
 class _Copy:
     def __init__(self, storage: Any) -> None:
-        self.storage, self.begin, self.size = storage, storage.data_ptr(), storage.nbytes()
-        self.saved = copies.read(storage)
+        self.storage, self.begin, self.saved = storage, storage.data_ptr(), copies.read(storage)
         unwritten = storages.find_unwritten(storage)
         self.unwritten = unwritten and replace(unwritten)
 
     def restore(self) -> None:
-        if (self.storage.data_ptr(), self.storage.nbytes()) != (self.begin, self.size):
+        if (self.storage.data_ptr(), self.storage.nbytes()) != (self.begin, self.saved.size):
             return  # a hook has resized it
         copies.put_back(self.storage, self.saved)
         if self.unwritten:
