@@ -17,8 +17,11 @@ With no command it only sets up.
 
   --llvm PREFIX      use the LLVM 19 to 22 that is installed there
   --llvm-conda       take LLVM from conda-forge, which needs no root
-  --llvm-source DIR  compile LLVM, clang and compiler-rt from an llvm-project checkout
+  --llvm-source [DIR]
+                     compile LLVM, clang and compiler-rt, from the llvm-project checkout in DIR
+                     or else from source that it downloads
   --triton VERSION   test on this Triton instead of $TRITON
+  --torch VERSION    test on this torch instead of $TORCH
 
 The choice of LLVM is remembered. PYTHON names the interpreter that .venv is made from.
 END
@@ -27,13 +30,19 @@ END
 root=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
 source "$root/scripts/common.sh"
 source "$root/scripts/get-llvm.sh"
+source "$root/scripts/compile-llvm.sh"
 
-command="" llvm_option="" llvm_path="" tested_triton=$TRITON
+command="" llvm_option="" llvm_path="" tested_triton=$TRITON tested_torch=$TORCH
 while (($#)); do
     case $1 in
     demo | test | wheel) command=$1 ;;
     --llvm-conda) llvm_option=$1 ;;
     --llvm | --llvm-source)
+        if [[ $1 == --llvm-source && ${2-} =~ ^(|demo|test|wheel|-.*)$ ]]; then
+            llvm_option=$1 llvm_path=""
+            shift
+            continue
+        fi
         [[ -d ${2-} ]] || fail "$1 needs a directory${2:+, and $2 is not one}"
         llvm_option=$1 llvm_path=$(realpath "$2")
         shift
@@ -41,6 +50,11 @@ while (($#)); do
     --triton)
         [[ ${2-} =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] || fail "--triton needs a version such as $TRITON"
         tested_triton=$2
+        shift
+        ;;
+    --torch)
+        [[ ${2-} =~ ^[0-9]+\.[0-9]+\.[0-9]+$ ]] || fail "--torch needs a version such as $TORCH"
+        tested_torch=$2
         shift
         ;;
     -h | --help)
@@ -121,7 +135,7 @@ cd "$root"
 export PIP_DISABLE_PIP_VERSION_CHECK=1
 [[ $(uname -sm) == "Linux x86_64" ]] || fail "triton-san runs on x86-64 Linux only"
 [[ $llvm_option != --llvm ]] || scripts/find-llvm.sh "$llvm_path" >/dev/null
-[[ $llvm_option != --llvm-source ]] || check_llvm_source "$llvm_path"
+[[ $llvm_option != --llvm-source || ! $llvm_path ]] || check_llvm_source "$llvm_path"
 previous_llvm=$(sed -n 2p build/native/llvm.txt 2>/dev/null) || true
 
 if [[ $command == wheel ]]; then
@@ -142,6 +156,6 @@ demo)
     catches_examples triton-san
     say "Both faults were caught. Next: .venv/bin/triton-san asan python YOUR_PROGRAM.py"
     ;;
-test) exec scripts/test.sh "$llvm" "$tested_triton" ;;
+test) exec scripts/test.sh "$llvm" "$tested_triton" "$tested_torch" ;;
 *) say "Ready: .venv/bin/triton-san asan python YOUR_PROGRAM.py" ;;
 esac

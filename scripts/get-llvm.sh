@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# The ways to get an LLVM. Each sets $llvm to its prefix.
+# The ways to get a packaged LLVM. Each sets $llvm to its prefix.
 
 llvm_from_distribution() {
     local major
@@ -34,29 +34,3 @@ install_from_conda() {
 llvm_from_conda() { install_from_conda llvm-conda clang-format; }
 
 llvm_for_wheel_from_conda() { install_from_conda llvm-wheel lld zlib zstd-static sysroot_linux-64=2.17; }
-
-check_llvm_source() {
-    local part major
-    for part in llvm clang compiler-rt; do
-        [[ -f $1/$part/CMakeLists.txt ]] || fail "$1 is not an llvm-project checkout: it has no $part/CMakeLists.txt"
-    done
-    major=$(sed -n 's/^ *set(LLVM_VERSION_MAJOR \([0-9]*\))/\1/p' "$1/cmake/Modules/LLVMVersion.cmake" 2>/dev/null) || true
-    ((${major:-0} >= 19 && major <= 22)) || fail "$1 holds LLVM ${major:-18 or older}; triton-san needs 19 to 22"
-}
-
-llvm_from_source() {
-    local part projects=clang
-    have c++ || install_packages g++
-    [[ ${command-} != wheel ]] || projects+=";lld"
-    llvm=$PWD/build/llvm-source/install
-    say "Compiling LLVM, clang and compiler-rt from $1, which can take hours"
-    # The runtimes for 32 bits would need libraries that few machines have.
-    cmake -S "$1/llvm" -B build/llvm-source/objects -G Ninja -DCMAKE_BUILD_TYPE=Release -DCMAKE_INSTALL_PREFIX="$llvm" \
-        -DLLVM_ENABLE_PROJECTS="$projects" -DLLVM_ENABLE_RUNTIMES=compiler-rt -DCOMPILER_RT_DEFAULT_TARGET_ONLY=ON \
-        -DLLVM_TARGETS_TO_BUILD=X86 -DLLVM_LINK_LLVM_DYLIB=ON -DLLVM_INSTALL_UTILS=ON \
-        -DLLVM_INCLUDE_TESTS=OFF -DLLVM_INCLUDE_BENCHMARKS=OFF
-    cmake --build build/llvm-source/objects --target install
-    for part in llvm lld compiler-rt; do # LLVM doesn't install them, and a wheel must carry them
-        [[ ! -f $1/$part/LICENSE.TXT ]] || install -D -m644 "$1/$part/LICENSE.TXT" "$llvm/share/licenses/$part/LICENSE.TXT"
-    done
-}

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # What `./build.sh test` runs once it has set up. Every step runs, and the last line names those that failed.
-# usage: test.sh LLVM_PREFIX TRITON_VERSION
+# usage: test.sh LLVM_PREFIX TRITON_VERSION TORCH_VERSION
 set -euo pipefail
 cd "$(dirname "$0")/.."
 source scripts/common.sh
 
-llvm=$1 triton=$2
+llvm=$1 triton=$2 torch=$3
 OLDEST_TRITON=3.6.0 NEWEST_TRITON=3.9.0
 failed=()
 
@@ -20,14 +20,22 @@ step() {
     "$@" || failed+=("$*")
 }
 
+# usage: put_first PACKAGE VERSION [PIP_OPTION...]    Puts that version ahead of .venv's, unless it is .venv's.
+put_first() {
+    local folder=$PWD/build/$1/$2
+    if compgen -G ".venv/lib/python*/site-packages/$1-$2[.+]*dist-info" >/dev/null; then return; fi
+    compgen -G "$folder/$1-$2[.+]*dist-info" >/dev/null ||
+        python -m pip install -q --upgrade --target "$folder" "$1==$2" "${@:3}"
+    export PYTHONPATH=$folder${PYTHONPATH:+:$PYTHONPATH}
+}
+
 use_triton() {
-    local folder=$PWD/build/triton/$1
     unset PYTHONPATH
-    say "On Triton $1"
-    if compgen -G ".venv/lib/python*/site-packages/triton-$1.dist-info" >/dev/null; then return; fi
-    [[ -d $folder/triton-$1.dist-info ]] ||
-        python -m pip install -q --no-deps --upgrade --target "$folder" "triton==$1"
-    export PYTHONPATH=$folder
+    say "On Triton $1 and torch $torch"
+    put_first torch "$torch"
+    # Another torch has brought the Triton that it asks for, which would hide .venv's.
+    rm -rf "build/torch/$torch"/triton{,-*}
+    put_first triton "$1" --no-deps
 }
 
 # usage: under_both_tools TRITON_VERSION TESTS...    The two run side by side, and their output is shown in turn.

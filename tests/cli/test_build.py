@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from triton_san.installation import Llvm, llvm
+from triton_san.installation import llvm
 
 ROOT = Path(__file__).parent.parent.parent
 
@@ -29,6 +29,7 @@ def test_bad_arguments(refusal):
     assert "unknown argument tset" in refusal("tset")
     assert "--llvm needs a directory" in refusal("--llvm")
     assert "--triton needs a version" in refusal("test", "--triton", "newest")
+    assert "--torch needs a version" in refusal("test", "--torch", "newest")
 
 
 def test_prefix_without_a_usable_llvm(refusal, tmp_path):
@@ -62,25 +63,26 @@ def test_sources_that_are_incomplete_or_of_another_version(refusal, tmp_path):
     assert "holds LLVM 23" in refusal("--llvm-source", sources)
 
 
-def test_llvm_is_accepted_in_the_layout_that_a_build_from_source_gives(tmp_path):
-    """A stand-in for CMake installs the LLVM in use, with its runtimes in a folder for the target."""
-    used, prefix, sources = llvm(), tmp_path / "build/llvm-source/install", tmp_path / "llvm-project"
-    runtimes = tmp_path / f"built/lib/clang/{used.major}/lib/x86_64-unknown-linux-gnu"
-    for folder in (runtimes, sources / "llvm", tmp_path / "tools", prefix.parent):
-        folder.mkdir(parents=True)
-    (tmp_path / "built/bin").symlink_to(used.prefix / "bin")
-    for tool in ("asan", "tsan"):
-        (runtimes / f"libclang_rt.{tool}.so").symlink_to(used.sanitizer_runtime(tool))
-    (sources / "llvm/LICENSE.TXT").touch()
-    for name, text in (("cmake", '[ "$1" != --build ] || mv built build/llvm-source/install'), ("c++", "")):
-        (tmp_path / "tools" / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / "tools" / name).chmod(0o755)
-    script = (
-        'PATH=$PWD/tools:$PATH; . "$0/common.sh"; . "$0/get-llvm.sh"; llvm_from_source "$1"; "$0/find-llvm.sh" "$llvm"'
+def run_with_stand_ins(folder, script, **programs):
+    (folder / "tools").mkdir()
+    for name, text in programs.items():
+        (folder / "tools" / name.replace("_", "-")).write_text(f"#!/bin/bash\n{text}\n")
+        (folder / "tools" / name.replace("_", "-")).chmod(0o755)
+    prelude = 'PATH=$PWD/tools:$PATH; . "$0/common.sh"; . "$0/compile-llvm.sh"; '
+    return subprocess.run(
+        ["bash", "-euc", prelude + script, ROOT / "scripts"], cwd=folder, capture_output=True, text=True
     )
-    done = subprocess.run(
-        ["bash", "-euc", script, ROOT / "scripts", sources], cwd=tmp_path, capture_output=True, text=True
-    )
-    assert done.stdout == f"{prefix}\n", done.stderr
-    assert Llvm(used.version, prefix).sanitizer_runtime("tsan").samefile(used.sanitizer_runtime("tsan"))
-    assert (prefix / "share/licenses/llvm/LICENSE.TXT").exists()
+
+
+def test_source_from_the_repository_must_be_the_known_commit(tmp_path):
+    git = '[[ $* != *rev-parse* ]] || echo 0123; [[ $* != *clone* ]] || mkdir "${@: -1}"'
+    done = run_with_stand_ins(tmp_path, 'download_llvm_source "$PWD/source"', apt_get="false", git=git)
+    assert done.returncode == 2 and "is not the commit cd708029" in done.stderr
+    assert not (tmp_path / "source").exists()
+
+
+@pytest.mark.parametrize(("gib", "jobs"), [(2, 1), (13, 2), (512, 16)])
+def test_memory_bounds_the_number_of_links(tmp_path, gib, jobs):
+    getconf = f"[[ $1 == PAGE_SIZE ]] && echo {1 << 30} || echo {gib}"
+    done = run_with_stand_ins(tmp_path, "jobs_that_fit $GIB_FOR_A_LINK", getconf=getconf, nproc="echo 16", cat="false")
+    assert done.stdout == f"{jobs}\n", done.stderr
