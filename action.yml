@@ -17,8 +17,8 @@ inputs:
     description: "Whether to send that report to code scanning, which needs `security-events: write`"
     default: "false"
   category:
-    description: What keeps this upload apart from those of other jobs
-    default: triton-san
+    description: What keeps this upload apart from those of other jobs. By default, `triton-san/` and the tool
+    default: ""
   wheel:
     description: The path or address of a wheel of triton-san. Without it, one is built from this action's source
     default: ""
@@ -62,4 +62,4 @@ runs:
       uses: github/codeql-action/upload-sarif@v4
       with:
         sarif_file: ${{ inputs.sarif }}
-        category: ${{ inputs.category }}
+        category: ${{ inputs.category || format('triton-san/{0}', inputs.tool == 'all' && 'asan+tsan' || inputs.tool) }}

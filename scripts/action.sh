@@ -23,11 +23,16 @@ install() {
 }
 
 check() {
-    local words options status=0
+    local words options token status=0
+    [[ $TRITON_SAN_COMMAND =~ [^[:space:]] ]] || fail 'the input `command` is empty, so nothing would be checked'
     words=$(xargs -r printf '%s\n' <<<"$TRITON_SAN_OPTIONS") || fail "the options have an open quote"
     mapfile -t options < <(printf %s "$words")
+    # What the command prints must not be taken for the runner's own commands.
+    token=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
+    echo "::stop-commands::$token"
     python -m triton_san "$TRITON_SAN_TOOL" --sarif="$TRITON_SAN_SARIF" "${options[@]}" \
         -- bash -eo pipefail -c "$TRITON_SAN_COMMAND" || status=$?
+    printf '\n::%s::\n' "$token"
     echo "status=$status" >>"$GITHUB_OUTPUT"
     [[ ! -s $TRITON_SAN_SARIF ]] || echo "has-sarif=true" >>"$GITHUB_OUTPUT"
     return "$status"

@@ -56,7 +56,7 @@ fi
 
 say "Building a wheel with the LLVM in $llvm"
 TRITON_SAN_LLVM=$llvm python -m pip wheel -q --no-deps --no-build-isolation --wheel-dir "$work/plain" . \
-    -Cbuild-dir="$work/native" -Ccmake.define.TRITON_SAN_BUNDLE=ON -Ccmake.define.TRITON_SAN_LICENCES="$work/licences"
+    --config-settings={build-dir="$work/native",cmake.define.TRITON_SAN_BUNDLE=ON,cmake.define.TRITON_SAN_LICENCES="$work/licences"}
 rm -f dist/triton_san-*.whl
 auditwheel repair --wheel-dir dist "$work"/plain/*.whl &>"$work/auditwheel.txt" || {
     cat "$work/auditwheel.txt" >&2

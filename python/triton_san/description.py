@@ -58,6 +58,7 @@ class Description:
     arena_bytes: int
     cost: int
     functions: list[SourceFunction]
+    unchecked: list[str] = field(default_factory=list)
 
     @property
     def replays(self) -> bool:

@@ -23,6 +23,7 @@ class Settings:
     instrument_all: bool = False
     debug: bool = False
     dry_run: bool = False
+    is_sandboxed: bool = False  # the process can change none of the user's files; see isolation/
     threads: int | None = None
     seed: int | None = None
     timeout: float | None = None

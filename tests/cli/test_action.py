@@ -41,3 +41,13 @@ def test_clean_run_passes_and_bad_inputs_upload_nothing(step):
 def test_cache_key_is_repeatable(step):
     first, second = (step("describe")[1]["key"] for _ in range(2))
     assert first == second and len(first) > 64
+
+
+def test_empty_command_fails(step):
+    done, outputs = step("check", command=" \n", tool="asan", options="", sarif="one")
+    assert (done.returncode, outputs) == (2, {}) and "`command` is empty" in done.stderr
+
+
+def test_what_the_command_prints_is_no_workflow_command(step):
+    lines = step("check", command="echo ::warning::hi", tool="asan", options="", sarif="one")[0].stdout.split()
+    assert lines == [lines[0], "::warning::hi", f"::{lines[0].removeprefix('::stop-commands::')}::"]

@@ -55,7 +55,11 @@ def test_each_tool_leaves_the_other_s_entries_and_people_s_reasons(san, folder, 
     program.write_text(PROGRAM.replace(", second()", ""))
     assert "(second did not run)" in san("asan", *USE, "python", program).err
     san("asan", *WRITE, "python", program)
-    assert {one["kind"]: one.get("reason") for one in entries()} == {"data-race": None, "out-of-bounds": "why"}
+    kept = {"data-race": None, "out-of-bounds": "why"}
+    assert {one["kind"]: one.get("reason") for one in entries()} == kept | {"outside-view": "why"}
+    program.write_text(PROGRAM.replace('"outside-view", "x_ptr"', ""))
+    san("asan", *WRITE, "python", program)
+    assert {one["kind"]: one.get("reason") for one in entries()} == kept
     assert not list(folder.glob(".triton-san*"))
 
 
@@ -75,7 +79,7 @@ def test_shards_are_judged_together(san, program):
         run = san("merge", *options, "first", "second")
         assert run.status == 0 and "no longer" not in run.err and "2 in the baseline" in run.summary
     san("merge", *WRITE, "first")
-    assert [one["kernel"] for one in entries()] == ["first"]
+    assert [one["kernel"] for one in entries()] == ["first", "second"]
 
 
 def test_only_a_new_finding_fails_a_test(san, folder):
@@ -115,6 +119,8 @@ def test_damaged_file_stops_the_run(san, folder, content, cause):
         (folder / "known.json").write_text(content)
     run = san("asan", *USE, "echo", "ran")
     assert (run.status, run.out) == (2, "") and "the baseline known.json" in run.err and cause in run.err
+    if content:
+        assert san("asan", *WRITE, "echo", "ran").status == 2 and (folder / "known.json").read_text() == content
 
 
 def test_file_is_read_however_it_was_saved_and_is_not_overwritten(san, program):

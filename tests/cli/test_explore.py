@@ -21,7 +21,11 @@ def by_function(entries, key):
 def test_exploring_finds_what_the_tests_hide_and_nothing_else(san, folder):
     (folder / "pyproject.toml").write_text(PROJECT)
     run = san("asan", *PATIENT, *PYTEST, "-k", "not racy")
-    assert run.status == 1 and not run.report["unchecked"], run.out + run.err
+    assert run.status == 1, run.out + run.err
+    assert run.report["unchecked"] == [
+        "other sizes for the tests that have no size which --explore can vary",
+        "some invented inputs of explorable.py::test_we_fail, as its block below says",
+    ], run.err
     found = {
         (test.partition("::test_")[2].partition("[")[0], finding["kind"]): finding["invented"]
         for finding in run.report["findings"]
@@ -31,6 +35,7 @@ def test_exploring_finds_what_the_tests_hide_and_nothing_else(san, folder):
         ("faulty_size_from_a_fixture", "out-of-bounds"): "shape[1]=65",
         ("faulty_input", "outside-view"): "@input2=sliced",
         ("faulty_gradient_past_an_assert", "outside-view"): "@input2=sliced",  # one line, reported once
+        ("faulty_before_its_reference_fails", "out-of-bounds"): "n=65",
         ("faulty_scale", "nan-origin"): "scale=128.0",
         ("faulty_config", "out-of-bounds"): "n=80",
         ("faulty_grids", "launch-limit"): "n=65536,@dry",
@@ -56,8 +61,9 @@ def test_exploring_finds_what_the_tests_hide_and_nothing_else(san, folder):
     assert reasons["crashes", "n=63"] == "it crashed (Segmentation fault)"
     assert reasons["crashes", "n=65"] == "it exited with status 3" and "n=66" in explored["crashes"]["tried"]
     assert re.search(r"explored explorable.py::test_refusals: 1 parameter set, \d+ s\n.*\n  refused 3: n=65", run.err)
-    hung = explored["hangs"]
-    assert "n=65" in hung["not_reached"] or reasons["hangs", "n=65"] == "it took too long"
+    assert reasons["hangs", "n=65"] == "it took too long"
+    assert reasons["we_fail", "n=65"].startswith("triton-san raised NotImplementedError")
+    assert not explored["we_fail"]["refused"] and not explored["faulty_input"]["has_sizes"]
 
     program, *arguments = shlex.split(found["faulty_wrap_behind_a_slow_reference", "integer-overflow"]["command"])
     again = san(*arguments)

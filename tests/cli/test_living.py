@@ -11,7 +11,6 @@ from pathlib import Path
 
 import pytest
 
-from triton_san.cli import explain
 from triton_san.installation import NATIVE, llvm
 from triton_san.report.kinds import KINDS
 

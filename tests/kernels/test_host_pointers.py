@@ -8,7 +8,7 @@ import torch
 import triton
 import triton.language as tl
 
-pytestmark = pytest.mark.only("asan")
+from triton_san.report.recorder import recorder
 
 
 @triton.jit
@@ -52,6 +52,20 @@ def test_an_argument(name, found):
     assert [(one.kind, one.sites[0].argument) for one in found] == [("host-pointer", "x_ptr")] * (name in LEFT)
 
 
-def test_every_argument_in_a_program_that_asks_for_the_device(found):
+def test_every_argument_in_a_test_that_has_used_the_device(found):
+    torch.ones(1, device="cuda")
     copy[(1,)](torch.ones(4), torch.zeros(4), 4)
     assert [finding.sites[0].argument for finding in found] == ["x_ptr", "out_ptr"]
+
+
+def test_a_test_that_was_written_for_a_cpu_runs(found):
+    copy[(1,)](torch.ones(4), out := torch.zeros(4), 4)  # whatever it says of "cuda"
+    assert found == [] and out.tolist() == [1] * 4
+
+
+def test_the_launch_raises_unless_the_finding_is_accepted(monkeypatch):
+    monkeypatch.setattr(recorder, "report", lambda finding: True)
+    out = torch.zeros(4, device="cuda")
+    with pytest.raises(ValueError, match=r"`x_ptr` cannot be accessed from Triton \(cpu tensor\?\)"):
+        copy[(1,)](torch.ones(4), out, 4)
+    assert not out.any()

@@ -5,7 +5,7 @@ from urllib.parse import unquote
 
 import pytest
 
-from triton_san.report import journal, json_format, sarif
+from triton_san.report import journal, json_format, lcov, sarif, text
 from triton_san.report.finding import Finding, Frame, Report, Site
 
 
@@ -59,3 +59,30 @@ def test_journal_that_was_cut_short_keeps_the_rest_and_says_so(report, tmp_path)
     path.write_bytes(path.read_bytes()[:-9])
     gathered = journal.gather(tmp_path, "tsan")
     assert gathered.findings == report.findings[:1] and "may be lost" in gathered.unchecked[0]
+
+
+def test_users_text_cannot_steer_a_terminal_or_a_workflow():
+    bad = "\x1b[2J\r\n::warning::x\x9b\u202e##[error]"
+    frame = Frame(bad, f"/{bad}.py", 1, source=f"x = 1  # {bad}")
+    site = Site(None, None, [], [frame, frame], label=bad)
+    finding = Finding("assertion", bad, bad, [site], notes=[bad], help=bad, tests=[bad], runtime_report=bad)
+    explored = [{"function": bad, "left_alone": bad}]
+    shown = text.render(
+        Report("asan", findings=[finding], unchecked=[bad], sections={"explored": explored}), text.Style(raw=True)
+    )
+    assert shown.replace("\n", "").isprintable() and "##[" not in shown and "\\x1b[2J" in shown
+    assert not [line for line in shown.splitlines() if line.lstrip().startswith("::")]
+
+
+def test_sarif_rules_are_described_and_the_category_is_left_to_the_upload():
+    (run,) = json.loads(sarif.render(Report("asan")))["runs"]
+    assert "automationDetails" not in run
+    assert all(
+        rule["fullDescription"]["text"] and rule["id"] in rule["help"]["text"]
+        for rule in run["tool"]["driver"]["rules"]
+    )
+
+
+def test_each_branch_of_a_tracefile_has_a_line():
+    function = {"file": "k.py", "line": 1, "name": "k", "lines": [2], "lines_run": [2], "masks": [[3, 5]]}
+    assert "\nDA:3,1\n" in lcov.render(Report("asan", sections={"coverage": [function]}))

@@ -265,11 +265,19 @@ def track_taints(kernel: Kernel, target: Target, rules: Sequence[TaintRule]) -> 
     # Unrolled copies of a line share a bit. Past 64 lines the rest go unwatched, so those that drop lanes come first.
     sources: dict[tuple[TaintRule, Stack, frozenset[int], str], Source] = {}
     bits: dict[Op, dict[TaintRule, int]] = {}
+    unwatched = set()
     for op, rule in sorted(live, key=lambda candidate: not candidate[1].drops):
         facts = op.attributes.get("source_facts", {})
         key = rule, op.stack, op.attributes.get("origins", frozenset()), repr(facts)
         if key in sources or len(sources) < _BITS:
             bits.setdefault(op, {})[rule] = sources.setdefault(key, Source(*key[:3], len(sources), facts)).bit
+        else:
+            unwatched.add(key)
+    if unwatched:
+        kernel.unchecked.append(
+            f"`{kernel.name}` has {_BITS + len(unwatched)} operations whose result may be undefined, such as loads "
+            f"with no `other`, and only {_BITS} were followed"
+        )
     wanted = graph.downstream(_results(bits)) & reaching
     varying = graph.downstream(
         op.result for op, own in bits.items() if any(under_views(rule.decided_by(op)).type.shape for rule in own)

@@ -75,7 +75,14 @@ def _explain(launch: LaunchFacts, fault: Fault[_Wrap]) -> Finding:
 
 CHECK = Check(
     kinds=[
-        Kind("integer-overflow", ERROR, "Signed arithmetic wrapped, and changed an active lane's address.", ASAN, TSAN)
+        Kind(
+            "integer-overflow",
+            ERROR,
+            "Signed arithmetic wrapped, and changed an active lane's address.",
+            ASAN,
+            TSAN,
+            per_argument=False,
+        )
     ],
     explainers={"integer-overflow": Explainer(_Wrap, _explain)},
 )

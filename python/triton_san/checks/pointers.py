@@ -4,7 +4,7 @@ from triton_san.checks.check import Check
 from triton_san.diagnosis.tensors import TensorFacts
 from triton_san.process.callers import host_site
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, WARNING, Kind
+from triton_san.report.kinds import ASAN, ERROR, TSAN, Kind
 from triton_san.report.text import place
 
 
@@ -28,5 +28,7 @@ def stray_finding(kernel: str, tensor: TensorFacts, home: int | None, device: in
 
 
 CHECK = Check(
-    kinds=[Kind("host-pointer", WARNING, "A kernel is given a tensor that is on the host or on another device.", ASAN)]
+    kinds=[
+        Kind("host-pointer", ERROR, "A kernel is given a tensor that is on the host or on another device.", ASAN, TSAN)
+    ]
 )

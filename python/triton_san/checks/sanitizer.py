@@ -9,6 +9,7 @@ from triton_san.checks.check import Check
 from triton_san.diagnosis import verdicts
 from triton_san.report.finding import Finding, merge_findings
 from triton_san.report.kinds import BOTH, ERROR, Kind
+from triton_san.report.text import printable_lines
 
 _TALLY = re.compile(r"ThreadSanitizer: reported \d+ warnings\n")
 _SUMMARY = re.compile(r"^SUMMARY: (.*)\n?", re.MULTILINE)
@@ -22,7 +23,7 @@ def read_logs(paths: Iterable[Path]) -> list[Finding]:
         for text, summary in zip(parts[::2], parts[1::2], strict=True):
             findings.append(Finding("sanitizer-report", "", summary, [], runtime_report=f"{text}SUMMARY: {summary}"))
         if not parts:
-            sys.stderr.write(_TALLY.sub("", rest))
+            sys.stderr.write(printable_lines(_TALLY.sub("", rest)))
     return merge_findings(findings)
 
 

@@ -13,7 +13,7 @@ from triton_san.diagnosis.facts import LaunchFacts, noun_of
 from triton_san.process import runtime
 from triton_san.process.callers import host_site
 from triton_san.report.finding import Finding, Site
-from triton_san.report.kinds import ASAN, WARNING, Kind
+from triton_san.report.kinds import ASAN, ERROR, Kind
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ def saved_tensor_finding(launch: LaunchFacts, writer: Writer, node: str, saved: 
 
 CHECK = Check(
     kinds=[
-        Kind("autotune-residue", WARNING, "A result depends on what autotuning's trial runs left behind.", ASAN),
-        Kind("saved-tensor-write", WARNING, "A kernel changes a tensor that autograd has saved and then uses.", ASAN),
+        Kind("autotune-residue", ERROR, "A result depends on what autotuning's trial runs left behind.", ASAN),
+        Kind("saved-tensor-write", ERROR, "A kernel changes a tensor that autograd has saved and then uses.", ASAN),
     ]
 )

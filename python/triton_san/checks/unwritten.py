@@ -3,7 +3,7 @@
 process/storages.py fills that memory with a pattern, and runtime/checks/unwritten.h marks the lanes that load it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from triton_san.abi import Operation
 from triton_san.analysis.masks import conditions
@@ -14,7 +14,7 @@ from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.ir.core import Builder, Op, Value
 from triton_san.ir.views import identity
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, WARNING, Kind
+from triton_san.report.kinds import ASAN, ERROR, WARNING, Kind
 from triton_san.report.text import place
 from triton_san.target import Target
 
@@ -51,12 +51,16 @@ def _was_written(builder: Builder, load: Op) -> Value:
 
 def _explain_masked(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding:
     help = "pass `other=`: these lanes are zero on today's GPUs, but Triton leaves them undefined"
-    return tainted_finding(_KIND, launch, fault, "a masked-off lane of a load with no `other`", [], help)
+    return replace(
+        tainted_finding(_KIND, launch, fault, "a masked-off lane of a load with no `other`", [], help), severity=WARNING
+    )
 
 
 def _explain_masked_atomic(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding:
     help = "select these lanes away with tl.where: an atomic gives them no value"
-    return tainted_finding(_KIND, launch, fault, "a masked-off lane of an atomic's result", [], help)
+    return replace(
+        tainted_finding(_KIND, launch, fault, "a masked-off lane of an atomic's result", [], help), severity=WARNING
+    )
 
 
 def _allocation_notes(launch: LaunchFacts, origin: int) -> list[str]:
@@ -88,7 +92,14 @@ def _explain_update(launch: LaunchFacts, fault: Fault[_Update]) -> Finding:
 
 
 CHECK = Check(
-    kinds=[Kind(_KIND, WARNING, "A value that nothing wrote reaches an address or a store.", ASAN)],
+    kinds=[
+        Kind(
+            _KIND,
+            ERROR,
+            "A value that nothing wrote reaches an address or a store; a warning for a masked-off lane.",
+            ASAN,
+        )
+    ],
     taints=[
         _masked_lanes_rule("masked", writes=False),
         _masked_lanes_rule("masked-atomic", writes=True),

@@ -40,6 +40,16 @@ def _with_known_findings(report: Report) -> Report:
     return replace(report, findings=merge_findings(report.findings + known), sections=sections)
 
 
+def _has_run(entry: baseline.Entry, report: Report) -> bool:
+    """Whether the run launched the entry's kernel, and not just another of that name."""
+    in_kernel = [
+        frame for site in entry.sites for frame in (site, *site.called_from)[-1:] if frame.function in entry.kernel
+    ]
+    name, file = (in_kernel[0].function, in_kernel[0].file) if in_kernel else (entry.kernel, "")
+    labels = (label.rpartition(":")[0].partition(" (") for label in report.kernels)
+    return any(one == name and f"/{path}".endswith(f"/{file}" if file else "") for one, _, path in labels)
+
+
 class Baseline:
     """Raises OSError for a file that can't serve, so that the command doesn't run in vain."""
 
@@ -67,18 +77,17 @@ class Baseline:
             raise OSError(f"cannot write the baseline {self._path}: it is not a plain file")
         try:
             tempfile.TemporaryFile(dir=target.parent).close()
-            return baseline.read(target) if target.exists() else []
+            return baseline.read(target) if target.exists() and target.stat().st_size else []
         except OSError as error:
             raise OSError(f"cannot write the baseline {self._path}: {error.strerror}") from None
         except ValueError as error:
-            print(f"triton-san: the baseline {self._path} will be replaced: {error}", file=sys.stderr)
-            return []
+            raise OSError(f"will not replace the baseline {self._path}: {error}; mend it or remove it") from None
 
     def screen(self, finding: Finding) -> Finding | None:
         """The finding as it is reported, if it is."""
         if self.is_written:
             return finding
-        return None if self._ledger.entry_of(finding) else self._ledger.as_new(finding)
+        return None if self._ledger.entries_of(finding) else self._ledger.as_new(finding)
 
     def _is_sought(self, entry: baseline.Entry, report: Report) -> bool:
         # Each sanitizer names itself in its own reports.
@@ -90,18 +99,27 @@ class Baseline:
         report = _with_known_findings(report)
         if self.is_written:
             return report
-        known = [finding for finding in report.findings if self._ledger.entry_of(finding)]
-        ran = {"", *(kernel.partition(" (")[0] for kernel in report.kernels)}
-        unmatched = ((one, one.kernel in ran) for one in self._ledger.unmatched if self._is_sought(one, report))
+        known = [finding for finding in report.findings if self._ledger.entries_of(finding)]
+        unmatched = (
+            (one, _has_run(one, report) or not one.kernel)
+            for one in self._ledger.unmatched
+            if self._is_sought(one, report)
+        )
         sections = report.sections | {"baseline": baseline.to_section(known, unmatched)}
         return replace(report, findings=list(filter(None, map(self.screen, report.findings))), sections=sections)
 
     def write(self, outcome: Outcome, report: Report) -> None:
-        """Keeps the entries that still match, with their reasons, and those that the run didn't look for."""
+        """Keeps the entries that still match, with their reasons, and those that the run can't speak for."""
         has_failed_early = outcome.status > _SIGNALLED or (outcome.status and not report.launches)
         if not outcome.is_cut_short and not has_failed_early:
-            entries = [self._ledger.entry_of(finding) or baseline.entry_for(finding) for finding in report.findings]
-            entries += [entry for entry in self._ledger.unmatched if not self._is_sought(entry, report)]
+            entries = [
+                one
+                for finding in report.findings
+                for one in self._ledger.entries_of(finding) or [baseline.entry_for(finding)]
+            ]
+            entries += [
+                one for one in self._ledger.unmatched if not (self._is_sought(one, report) and _has_run(one, report))
+            ]
             try:
                 _replace_atomically(self._path, baseline.render(entries))
             except OSError as error:

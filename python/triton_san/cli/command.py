@@ -14,12 +14,14 @@ from pathlib import Path
 from triton_san.cli import debugger, exploring, guard, workspace
 from triton_san.cli.environment import child_environment, users_log
 from triton_san.cli.feed import Feed
-from triton_san.report import journal, unused_suppressions
+from triton_san.isolation import unsaved
+from triton_san.isolation.sandbox import Sandbox
+from triton_san.report import journal, sections, unused_suppressions
 from triton_san.report.finding import Finding, Report
 from triton_san.report.suppressions import is_suppressed
 from triton_san.settings import Settings
 
-_NOT_RUNNABLE, _NOT_FOUND = 126, 127
+_NOT_RUNNABLE, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 _HALT_POLL_SECONDS = 0.1
 _HALT_GRACE_SECONDS = 2
 _INTERRUPT_GRACE_SECONDS = 1
@@ -59,7 +61,7 @@ def _wait(child: subprocess.Popen[bytes], halt_file: Path | None, heard: set[int
     signal.alarm(0)
     if status < 0 and -status not in (signal.SIGINT, signal.SIGPIPE) and not (halt_file and halt_file.exists()):
         print(f"triton-san: the command was ended by signal {-status} ({signal.strsignal(-status)})", file=sys.stderr)
-    return 128 - status if status < 0 else status
+    return _SIGNALLED - status if status < 0 else status
 
 
 def _owns_terminal() -> bool:
@@ -90,6 +92,14 @@ def _sanitizer_findings(directory: Path) -> list[Finding]:
     return read_logs(logs)
 
 
+def _why_incomplete(status: int, was_interrupted: bool, was_halted: bool) -> str | None:
+    if was_halted:
+        return "the rest of the command, which --halt ended"
+    if (number := status - _SIGNALLED) in signal.valid_signals():  # a shell gives such a status too
+        return f"the rest of the command, which signal {number} ({signal.strsignal(number)}) ended"
+    return "the rest of the command, which was interrupted" if was_interrupted else None
+
+
 def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Outcome:
     command = [
         sys.executable if options.command[0] in ("python", "python3") else options.command[0],
@@ -100,8 +110,16 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Ou
         chosen = {
             field.name: getattr(options, field.name) for field in fields(Settings) if hasattr(options, field.name)
         }
-        settings = Settings(**chosen, run_directory=name, runtime_log=str(directory / _LOG))
+        settings = Settings(
+            **chosen, is_sandboxed=options.dry_run, run_directory=name, runtime_log=str(directory / _LOG)
+        )
         command, environment = debugger.adapt(command, child_environment(settings))
+        sandbox = Sandbox.create(name, is_sealed=False) if options.dry_run else None
+        if sandbox and shutil.which(command[0], path=environment["PATH"]):
+            if debugger.is_debugger(command):
+                raise OSError("--dry-run traces the command to protect its files, so it can't run in a debugger")
+            command = [sys.executable, "-m", "triton_san.isolation", str(sandbox.folder), *command]
+            environment["PYTHONDONTWRITEBYTECODE"] = "1"
         watch = stack.enter_context(guard.standing_by(directory))
         try:
             child = subprocess.Popen(command, stdin=stdin, env=environment, close_fds=False)
@@ -116,7 +134,8 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Ou
                 f"triton-san: {command[0]}: {'command not found' if missing else error.strerror}{advice}",
                 file=sys.stderr,
             )
-            return Outcome(_NOT_FOUND if missing else _NOT_RUNNABLE, Report(options.tool), is_cut_short=True)
+            report = Report(options.tool, unchecked=["the command could not be started"])
+            return Outcome(_NOT_FOUND if missing else _NOT_RUNNABLE, report, is_cut_short=True)
         watch(child.pid)
         heard: set[int] = set()
         with feed.following(directory):
@@ -133,4 +152,8 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Ou
         silenced = report.silenced + [finding for finding in others if finding not in kept]
         report = replace(report, findings=report.findings + kept, suppressed=len(silenced), silenced=silenced)
         report = exploring.say_if_idle(report, options)
+        if reason := _why_incomplete(status, bool(heard), halted):
+            report = replace(report, unchecked=[*report.unchecked, reason])
+        if sandbox and (changes := list(unsaved.settle(sandbox))):
+            report = replace(report, sections=sections.join([report.sections, {"unsaved": changes}]))
         return Outcome(status, unused_suppressions.with_section(report, vars(options)), bool(heard or halted))

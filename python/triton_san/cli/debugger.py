@@ -8,9 +8,13 @@ from pathlib import Path
 _FOR_THE_PROGRAM = ("LD_PRELOAD", "PYTHONPATH")
 
 
+def is_debugger(command: list[str]) -> bool:
+    return Path(command[0]).name in ("gdb", "gdb-multiarch")
+
+
 def adapt(command: list[str], environment: dict[str, str]) -> tuple[list[str], dict[str, str]]:
     """The command and the environment to start it in, which are unchanged unless it is gdb."""
-    if Path(command[0]).name not in ("gdb", "gdb-multiarch"):
+    if not is_debugger(command):
         return command, environment
     wrapper = shlex.join(["env", *(f"{name}={environment[name]}" for name in _FOR_THE_PROGRAM)])
     # A kernel is loaded at its first launch, long after breakpoints in it are set.

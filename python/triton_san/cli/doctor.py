@@ -13,10 +13,13 @@ from pathlib import Path
 
 from triton_san import __version__
 from triton_san.installation import NATIVE, InstallationError, llvm, native_file
+from triton_san.isolation.sandbox import Sandbox
 from triton_san.report import json_format
+from triton_san.report.finding import Report
 
 SUPPORTED_TRITONS = ("3.6", "3.7", "3.8", "3.9")
 
+SUPPORTED_TORCHES = ("2.10", "2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
 _EXPECTED = {"asan": "out-of-bounds", "tsan": "data-race"}
 _PROBE_SECONDS = 600
 _LINES_SHOWN = 8
@@ -69,6 +72,8 @@ def find_traps() -> Iterator[str]:
             f"Triton {version} is not supported. "
             f"Install one from {SUPPORTED_TRITONS[0]} to {SUPPORTED_TRITONS[-1]}, with a torch that allows it."
         )
+    if (version := _version("torch")) and ".".join(version.split(".")[:2]) not in SUPPORTED_TORCHES:
+        yield f"torch {version} is not supported. Install one from {SUPPORTED_TORCHES[0]} to {SUPPORTED_TORCHES[-1]}."
     for flag, limit in (("-v", resource.RLIMIT_AS), ("-d", resource.RLIMIT_DATA)):
         if (bytes := resource.getrlimit(limit)[0]) != resource.RLIM_INFINITY:
             yield (
@@ -84,26 +89,52 @@ def find_traps() -> Iterator[str]:
             )
 
 
-def probe(tool: str) -> str | None:
-    """Runs a faulty kernel. Returns what went wrong, or None if the sanitizer runtime reported the fault."""
+def _run_probe(tool: str, *arguments: str) -> tuple[Report | None, str]:
+    """The report of cli/probe.py, and what to say if that is not the expected one."""
     with tempfile.TemporaryDirectory(prefix="triton-san-") as folder:
         path = Path(folder, "report.json")
         command = [sys.executable, "-m", "triton_san", tool, "--no-config", "--json", str(path)]
         try:
             done = subprocess.run(
-                [*command, "python", "-m", "triton_san.cli.probe"],
+                [*command, "python", "-m", "triton_san.cli.probe", *arguments],
                 cwd=folder,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 timeout=_PROBE_SECONDS,
             )
         except subprocess.TimeoutExpired:
-            return f"no answer in {_PROBE_SECONDS} seconds"
-        report = path.read_bytes() if path.exists() else b""
-    findings = json_format.parse(report).findings if report else []
-    if any(finding.kind == _EXPECTED[tool] and finding.runtime_summary for finding in findings):
-        return None
-    return explain_failure(done.returncode, done.stderr.decode(errors="replace"))
+            return None, f"no answer in {_PROBE_SECONDS} seconds"
+        data = path.read_bytes() if path.exists() else b""
+    return json_format.parse(data) if data else None, explain_failure(
+        done.returncode, done.stderr.decode(errors="replace")
+    )
+
+
+def probe(tool: str) -> str | None:
+    """Runs a faulty kernel. Returns what went wrong, or None if the sanitizer runtime reported the fault."""
+    report, failure = _run_probe(tool)
+    is_found = report and any(one.kind == _EXPECTED[tool] and one.runtime_summary for one in report.findings)
+    return None if is_found else failure
+
+
+def probe_compiler() -> str | None:
+    """Compiles a graph. Returns what went wrong, or None if its generated kernel was checked."""
+    report, failure = _run_probe("asan", "compile")
+    if report and report.unchecked:
+        return "; ".join(report.unchecked)
+    return (
+        None
+        if report and report.launches and not report.status
+        else failure.replace("the fault was not reported", "no kernel ran")
+    )
+
+
+def probe_isolation() -> str | None:
+    """Returns why --explore and --dry-run can't protect files here, or None if they can."""
+    with tempfile.TemporaryDirectory(prefix="triton-san-") as folder:
+        command = [sys.executable, "-m", "triton_san.isolation", str(Sandbox.create(folder, is_sealed=True).folder)]
+        done = subprocess.run([*command, sys.executable, "-c", ""], capture_output=True, text=True, errors="replace")
+    return done.stderr.strip().rpartition("was not run: ")[2] if done.returncode else None
 
 
 def check_patches() -> tuple[str, list[str]]:
@@ -137,6 +168,17 @@ def run() -> int:
             failure = probe(tool)
             print(f"{tool:14}{'FAILED' if failure else f'ok: reported the {kind} in a test kernel'}", flush=True)
             problems += [f"Under {tool}, {failure}"] if failure else []
+        for name, subject, success, failure in (
+            (
+                "torch.compile",
+                "torch.compile's kernels are not checked",
+                "checked a generated kernel",
+                probe_compiler(),
+            ),
+            ("sandbox", "--explore and --dry-run can't run", "files can be protected", probe_isolation()),
+        ):
+            print(f"{name:14}{'FAILED' if failure else f'ok: {success}'}", flush=True)
+            problems += [f"{subject}: {failure}"] if failure else []
     except InstallationError as error:
         problems.append(str(error))
     print("", *(f"problem: {problem}" for problem in problems) if problems else ["No problems found."], sep="\n")

@@ -7,24 +7,15 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from triton_san.cli import both, command, explain, exploring, jupyter, project
+from triton_san.cli import both, command, exploring, jupyter, outputs, project
 from triton_san.cli.feed import Feed
 from triton_san.cli.options import TOOLS, USAGE_STATUS, build_parser
 from triton_san.installation import InstallationError
-from triton_san.report import json_format, lcov, sarif
+from triton_san.report import checkouts, json_format, manual
 from triton_san.report.finding import Report, merge_reports
+from triton_san.report.text import printable_lines
 
 _TSAN_STATUS = 66
-
-
-def _write_files(report: Report, options: argparse.Namespace) -> None:
-    formats = (options.json, json_format.render), (options.sarif, sarif.render), (options.coverage, lcov.render)
-    for path, render in formats:
-        if path:
-            try:
-                path.write_text(render(report), encoding="utf-8", errors="surrogateescape")
-            except OSError as error:
-                raise OSError(f"cannot write the report {path}: {error.strerror}") from None
 
 
 def _failure_status(report: Report, options: argparse.Namespace) -> int:
@@ -35,44 +26,40 @@ def _failure_status(report: Report, options: argparse.Namespace) -> int:
     return _TSAN_STATUS if report.tool == "tsan" else 1
 
 
-def _read_report(path: Path) -> Report:
+def _read_shard(path: Path) -> Report:
     try:
-        return json_format.parse(path.read_bytes())
+        report = json_format.parse(path.read_bytes())
     except (OSError, ValueError) as error:
         raise OSError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if report.status and not (report.errors or report.unchecked):
+        reason = f"the command of {path} failed with status {report.status}, so it may not have reached every launch"
+        return replace(report, unchecked=[reason])
+    return report
 
 
-def _claim_report_files(options: argparse.Namespace) -> None:
-    """Refuses a bad path before the run, and leaves no earlier run's report to be taken for this one's."""
-    paths = list(filter(None, (options.json, options.sarif, options.coverage, options.log_file)))
-    for path in paths:
-        try:
-            path.open("w").close()
-        except OSError as error:
-            raise OSError(f"cannot write the report {path}: {error.strerror}") from None
-    files = [path.resolve() for path in paths if path.is_file()]
-    if len(set(files)) < len(files):
-        raise OSError("--json, --sarif, --coverage and --log-file each need a file of their own")
+def _merge(paths: Sequence[Path]) -> Report:
+    return replace(merge_reports(checkouts.in_one_checkout(list(map(_read_shard, paths)))), merged=True)
 
 
-def _run(options: argparse.Namespace) -> int:
-    merged = merge_reports(list(map(_read_report, options.reports))) if options.tool == "merge" else None
+def _run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
+    merged = _merge(options.reports) if options.tool == "merge" else None
     baseline = None
     if options.baseline or options.write_baseline:
         from triton_san.cli.baselines import Baseline
 
         baseline = Baseline(options)
-    _claim_report_files(options)
+    outputs.claim(options, arguments)
     feed = Feed(options, baseline.screen if baseline else None)
     try:
         run = both.run if options.tool == "all" else command.run
         outcome = command.Outcome(0, merged) if merged else run(options, feed)
     except (InstallationError, OSError) as error:
-        _write_files(Report(options.tool, unchecked=[str(error)]), options)
+        outputs.write(Report(options.tool, unchecked=[str(error)]), options)
         raise
     report = baseline.apply(outcome.report) if baseline else outcome.report
+    report = replace(report, status=outcome.status, root=checkouts.current_root())
     with ExitStack() as afterwards:  # each step is taken even if the one before it failed, and the text goes first
-        afterwards.callback(_write_files, report, options)
+        afterwards.callback(outputs.write, report, options)
         afterwards.callback(feed.finish, report)
         if baseline and baseline.is_written:
             baseline.write(outcome, report)
@@ -84,30 +71,32 @@ def _explaining_failure(work: Callable[[], int]) -> int:
     try:
         return work()
     except (InstallationError, OSError) as error:
-        print(f"triton-san: {error}", file=sys.stderr)
+        print(printable_lines(f"triton-san: {error}"), file=sys.stderr)
         return USAGE_STATUS
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = build_parser()
+    arguments = sys.argv[1:] if arguments is None else arguments
     options = parser.parse_args(arguments)
     if options.tool == "doctor":
         from triton_san.cli import doctor  # reading package metadata is slow to import
 
         return doctor.run()
     if options.tool == "explain":
-        return explain.run(options.kind)
+        print(manual.section(options.kind) if options.kind else manual.list_of_kinds())
+        return 0
     if options.tool == "jupyter":
         return _explaining_failure(lambda: jupyter.register(TOOLS, options.prefix))
     try:
-        project.apply(parser, sys.argv[1:] if arguments is None else arguments, options)
+        project.apply(parser, arguments, options)
         exploring.check_limits(options)
     except ValueError as error:
-        parser.exit(USAGE_STATUS, f"triton-san: {error}\n")
+        parser.exit(USAGE_STATUS, printable_lines(f"triton-san: {error}\n"))
     if options.tool == "tsan" and options.dry_run:
         parser.error("--dry-run finds no races, since it moves no data: use it with asan, and run tsan at a small size")
     if hasattr(options, "command"):
         options.command = options.command[options.command[:1] == ["--"] :]
         if not options.command:
             parser.error(f"{options.tool} needs a command to run")
-    return _explaining_failure(lambda: _run(options))
+    return _explaining_failure(lambda: _run(options, arguments))

@@ -15,6 +15,9 @@ _SUB_TABLES = ("explore",)  # each is handed over unparsed, as the option NAME_t
 # These say what to do this once. In a file, write-baseline would make every run pass.
 _NOT_SETTINGS = {"help", "config", "no-config", "write-baseline"}
 _LARGEST_BYTES = 8 << 20
+_MOST_KEY_PARTS = 64  # the parser's memory grows with the square of their number
+_KEY_PART = r"""[ \t]*(?:[\w-]+|"(?:[^"\\\n]|\\.)*"|'[^'\n]*')[ \t]*"""
+_LONG_KEY = re.compile(rf"(?:\.{_KEY_PART}){{{_MOST_KEY_PARTS}}}")
 
 Actions = Mapping[str, argparse.Action]
 
@@ -57,6 +60,8 @@ def _read(path: Path, is_required: bool) -> dict[str, Any] | None:
         return None
     if len(data) > _LARGEST_BYTES:
         raise ValueError(f"it is larger than {_LARGEST_BYTES >> 20} MiB")
+    if _LONG_KEY.search(text):
+        raise ValueError(f"it has a key of over {_MOST_KEY_PARTS} dotted parts")
     import msgspec
 
     tools = msgspec.to_builtins(msgspec.toml.decode(text)).get("tool")

@@ -37,9 +37,11 @@ class CompileOptions:
     def key(self) -> str:
         return keys.digest(keys.toolchain_key(), self)
 
-    def target(self, kernel: str, debug: bool = False) -> Target:
-        included = not self.kernel_names or any(matches(pattern, [kernel]) for pattern in self.kernel_names)
-        excluded = any(matches(pattern, [kernel]) for pattern in self.excluded_kernel_names)
+    def target(self, kernel: str, debug: bool = False, symbol: str = "") -> Target:
+        """`symbol` is the name that the kernel's `repr` gives. A pattern may match either name."""
+        names = [kernel, symbol or kernel]
+        included = not self.kernel_names or any(matches(pattern, names) for pattern in self.kernel_names)
+        excluded = any(matches(pattern, names) for pattern in self.excluded_kernel_names)
         tool = self.tool if included and not excluded else Tool.NONE
         return Target(
             tool,

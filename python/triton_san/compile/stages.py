@@ -24,12 +24,14 @@ def stages(language: Language, options: CompileOptions) -> dict[str, Callable[[A
     def to_llvm(module: Any, metadata: dict[str, Any]) -> str:
         metadata["generic_ttir"] = generator.print_generic(module)
         kernel = read_kernel(metadata["generic_ttir"])
-        text, description = pipeline.to_llvm(kernel, options.target(kernel.name, metadata["debug"]))
-        metadata.update(name=description.name, shared=0, description=description.to_json())
+        text, description = pipeline.to_llvm(kernel, options.target(kernel.name, metadata["debug"], kernel.symbol))
+        metadata.update(name=kernel.symbol, shared=0, description=description.to_json())
         return text
 
     def link(text: str, metadata: dict[str, Any]) -> bytes:
-        return toolchain.build(text, options.target(metadata["name"], metadata["debug"]))
+        return toolchain.build(
+            text, options.target(metadata["description"]["name"], metadata["debug"], metadata["name"])
+        )
 
     # Triton looks for the first stage by the name that its version gives the language's IR.
     first = {"glir": lambda module, _: module, "ttgir": simplify} if is_gluon else {"ttir": simplify}

@@ -49,7 +49,8 @@ def _frame(place: core.Frame, functions: Sequence[core.SourceFunction], wanted: 
     def to_column(offset: int | None) -> int:  # Python counts bytes
         return indent + len(text.encode()[:offset].decode(errors="ignore")) + 1
 
-    return Frame(name, file, function.line + row - 1, to_column(start), to_column(end), " " * indent + text)
+    code = ast.unparse(node) if node and end is None and not hasattr(node, "body") else ""
+    return Frame(name, file, function.line + row - 1, to_column(start), to_column(end), " " * indent + text, code)
 
 
 def frames_of(stack: core.Stack, functions: Sequence[core.SourceFunction], wanted: Wanted | None = None) -> list[Frame]:

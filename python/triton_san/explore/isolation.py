@@ -1,4 +1,4 @@
-"""Runs a variant in a forked process, so that whatever it does costs only itself and leaves nothing behind."""
+"""Runs a variant in a forked process inside a sandbox, so that it costs only itself and leaves nothing behind."""
 
 from __future__ import annotations
 
@@ -7,13 +7,14 @@ import faulthandler
 import gc
 import glob
 import importlib
+import math
 import os
 import pickle
+import resource
 import select
 import shutil
 import signal
 import sys
-import tempfile
 import time
 import traceback
 import warnings
@@ -23,8 +24,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
+import psutil
+
 from triton_san import settings
 from triton_san.explore.outcome import Outcome, Verdict
+from triton_san.isolation.overlay import LARGEST_COPY
+from triton_san.isolation.sandbox import IsolationError, Sandbox
 from triton_san.report import journal, mailbox
 from triton_san.report.recorder import recorder
 
@@ -32,6 +37,7 @@ Save = Callable[[Outcome], None]
 
 _POLL_SECONDS = 0.05
 _MOST_DELAY = 1.25
+_IDLE_CPU_SECONDS = 0.05
 _MOST_MEMORY = 4 << 30  # beyond what the process held before
 _SET_PARENT_DEATH_SIGNAL = 1
 _SHARED_IMPORTS = ("torch", "triton", "triton_san", "llvmlite")
@@ -43,6 +49,8 @@ class Allowance:
 
     in_all: float
     between_saves: float
+    most_bytes: float = _MOST_MEMORY
+    idle: float = math.inf  # in which it uses no CPU time, as when it waits for a thread that the fork didn't copy
 
 
 def _read_numbers(path: str) -> list[int]:
@@ -79,44 +87,72 @@ class Stopwatch:
         return max(elapsed - waited, since[self._process][0] / 1e9, elapsed / _MOST_DELAY)
 
 
-def _detach(folder: Path, autotune: str) -> None:
-    """Cuts the child off from the run's report, the terminal and the threads that the fork didn't copy."""
+class _IdleClock:
+    """Measures for how long a process and its descendants have used no CPU time."""
+
+    def __init__(self, process: int) -> None:
+        self._process, self._used = psutil.Process(process), 0.0
+        self._since = self._looked = time.monotonic()
+
+    def read(self) -> float:
+        if time.monotonic() - self._looked > 1:
+            self._looked = time.monotonic()
+            with suppress(psutil.Error):
+                used = sum(sum(one.cpu_times()[:4]) for one in (self._process, *self._process.children(recursive=True)))
+                if abs(used - self._used) > _IDLE_CPU_SECONDS:
+                    self._used, self._since = used, self._looked
+        return self._looked - self._since
+
+
+def _detach(sandbox: Sandbox, alive: int, autotune: str) -> None:
+    """Cuts the child off from the user's files, the run's report, the terminal and the threads that it lacks."""
     os.setpgid(0, 0)
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     gc.freeze()  # collecting would copy every page that holds an object
-    nowhere = os.open(os.devnull, os.O_RDWR)
-    for descriptor in range(3):
-        os.dup2(nowhere, descriptor)
+    sandbox.enter_after_fork([alive])
+    limit, hard_limit = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit if 0 <= limit < LARGEST_COPY else LARGEST_COPY, hard_limit))
+    sys.dont_write_bytecode = True
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
     faulthandler.disable()
-    os.environ.update(replace(settings.current(), run_directory=str(folder), autotune=autotune).to_environment())
+    os.environ.update(
+        replace(
+            settings.current(), run_directory=str(sandbox.folder), autotune=autotune, is_sandboxed=True
+        ).to_environment()
+    )
     settings.current.cache_clear()
     os.environ.pop(mailbox.VARIABLE, None)
     recorder.mailbox, recorder.observers = None, []
-    sys.modules["torch"].set_num_threads(1)
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
 
 
-def _serve(work: Callable[[Save], None], folder: Path, autotune: str) -> NoReturn:
+def _serve(work: Callable[[Save], None], sandbox: Sandbox, alive: int, autotune: str) -> NoReturn:
+    folder = sandbox.folder
+
     def save(outcome: Outcome) -> None:
         (folder / "partial").write_bytes(pickle.dumps(outcome))
         (folder / "partial").replace(folder / "outcome")
 
     try:
         before = set(sys.modules)
-        _detach(folder, autotune)
+        _detach(sandbox, alive, autotune)
         work(save)
         (folder / "imports").write_text("\n".join(name for name in list(sys.modules) if name not in before))
-    except BaseException:
-        (folder / "error").write_text(traceback.format_exc(), errors="replace")
+    except BaseException as error:
+        (folder / "error").write_text(
+            str(error) if isinstance(error, IsolationError) else traceback.format_exc(), errors="replace"
+        )
     finally:
         os._exit(0)
 
 
 def _await(child: int, ended: int, saved: Path, allowance: Allowance, tick: Callable[[], None]) -> Outcome:
     """Gives the seconds to charge, and why the child must be killed, if it must."""
-    stopwatch, most_bytes = Stopwatch(child), _resident_bytes(os.getpid()) + _MOST_MEMORY
+    stopwatch, most_bytes = Stopwatch(child), _resident_bytes(os.getpid()) + allowance.most_bytes
+    idle_clock = _IdleClock(child)
     latest_save, saved_after = 0, 0.0
     while True:
         is_closed = select.select([ended], [], [], _POLL_SECONDS)[0]  # a process that it started may keep this open
@@ -129,6 +165,8 @@ def _await(child: int, ended: int, saved: Path, allowance: Allowance, tick: Call
             return Outcome(Verdict.CUT, "the budget ended", seconds=spent)
         if spent - saved_after > allowance.between_saves:
             return Outcome(reason="it took too long", seconds=spent, is_late=True)
+        if allowance.idle < math.inf and idle_clock.read() > allowance.idle:
+            return Outcome(reason="it waited for something that a fork lacks, such as a thread", seconds=spent)
         if _resident_bytes(child) > most_bytes:
             return Outcome(reason=f"it took over {_MOST_MEMORY >> 30} GiB of memory", seconds=spent)
         tick()
@@ -143,15 +181,18 @@ def _import_as_well(names: list[str]) -> None:
                 importlib.import_module(name)
 
 
-def _collect(folder: Path) -> Outcome:
-    if (folder / "error").exists():
-        recorder.note_unchecked(f"--explore could not run a test again: {(folder / 'error').read_text().strip()}")
+def _collect(sandbox: Sandbox) -> Outcome:
+    folder = sandbox.folder
     if (folder / "imports").exists():
         _import_as_well((folder / "imports").read_text().split())
     outcome: Outcome = pickle.loads((folder / "outcome").read_bytes()) if (folder / "outcome").exists() else Outcome()
     report = journal.gather(folder, "")
     outcome.unchecked = report.unchecked
-    for kernel in report.kernels:
+    if (folder / "error").exists():
+        outcome.verdict, outcome.reason = Verdict.FAILED, (folder / "error").read_text().strip()
+    elif outcome.verdict == Verdict.REFUSED and (refusals := sandbox.refusals()):
+        outcome.verdict, outcome.reason = Verdict.FAILED, f"it tried to {refusals[0]}"
+    for kernel in report.kernels if outcome.call_sites is None else ():  # the real run counts its own
         recorder.count_launch(kernel)
     if "coverage" in report.sections:
         recorder.add_fact("coverage", report.sections["coverage"])
@@ -161,17 +202,17 @@ def _collect(folder: Path) -> Outcome:
 def run_apart(work: Callable[[Save], None], autotune: str, allowance: Allowance, tick: Callable[[], None]) -> Outcome:
     """`work` saves its outcome as it goes. The last one stands, however the process ends."""
     chosen = settings.current()
-    folder = Path(tempfile.mkdtemp(dir=chosen.run_directory))
+    sandbox = Sandbox.create(chosen.run_directory, is_sealed=True)
     ended, alive = os.pipe()
     start = time.monotonic()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of threads, none of which the child needs
         child = os.fork()
     if not child:
-        _serve(work, folder, autotune)
+        _serve(work, sandbox, alive, autotune)
     os.close(alive)
     try:
-        waited = _await(child, ended, folder / "outcome", allowance, tick)
+        waited = _await(child, ended, sandbox.folder / "outcome", allowance, tick)
     finally:
         for kill in (os.kill, os.killpg):
             with suppress(ProcessLookupError):
@@ -180,8 +221,8 @@ def run_apart(work: Callable[[Save], None], autotune: str, allowance: Allowance,
         os.close(ended)
         for log in glob.glob(f"{glob.escape(chosen.runtime_log)}*.{child}"):
             os.unlink(log)
-    outcome = _collect(folder)
-    shutil.rmtree(folder, ignore_errors=True)
+    outcome = _collect(sandbox)
+    shutil.rmtree(sandbox.folder, ignore_errors=True)
     seconds = max(waited.seconds, (time.monotonic() - start) / _MOST_DELAY)  # forking and reaping take time too
     if outcome.reason:
         return replace(outcome, seconds=seconds)

@@ -1,12 +1,16 @@
-"""The hooks that explore each test after it has run as written, or that run it with the one input of `--input`."""
+"""The hooks that explore each test, or that run it with the one input of `--input`.
+
+A test is explored just before pytest sets it up, so every input starts from the state that the test itself will start
+from. What was found is reported once the test has run as written.
+"""
 
 from __future__ import annotations
 
 import inspect
 import math
-import os
 from collections import defaultdict
 from collections.abc import Generator, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from types import FunctionType
@@ -19,15 +23,13 @@ from triton_san.cards import card_for
 from triton_san.explore import limits, replay, rewriting, variant
 from triton_san.explore.budget import Budget
 from triton_san.explore.enquiry import Ground
-from triton_san.explore.isolation import Allowance, Stopwatch, run_apart
+from triton_san.explore.isolation import Allowance, run_apart
 from triton_san.explore.outcome import Outcome, Verdict
 from triton_san.explore.parameters import Parameters, numbers_in
-from triton_san.explore.reach import Watcher
 from triton_san.explore.search import Search
 from triton_san.explore.variant import Variant, group_of
-from triton_san.launch import events
 from triton_san.process.progress import Progress
-from triton_san.report.finding import Finding, Invented
+from triton_san.report.finding import Invented
 from triton_san.report.recorder import autotune_config, recorder
 
 if TYPE_CHECKING:
@@ -37,13 +39,20 @@ _SECTION = "explored"
 _HANGS_IN_A_BUDGET = 6
 _LEAST_PATIENCE = 3
 _SHORTEST_SHARE = 0.05
+_AS_WRITTEN = Allowance(in_all=1800, between_saves=math.inf, most_bytes=math.inf, idle=10)
 
 
-@dataclass
-class _FirstRun:
-    watcher: Watcher
-    findings: set[Hashable] = field(default_factory=set)
-    seconds: float = 0
+@dataclass(frozen=True)
+class _Exploration:
+    """What exploring one test gave, until its real run has ended."""
+
+    as_written: Outcome
+    subject: Subject | None = None
+    search: Search | None = None
+
+
+class _WrongMarkerError(ValueError):
+    pass
 
 
 @dataclass
@@ -72,9 +81,10 @@ class Explorer:
     def __init__(self) -> None:
         self._chosen = settings.current()
         self._table = limits.read_table(self._chosen.explore_table)
-        self._finished: dict[pytest.Item, _FirstRun] = {}
+        self._finished: dict[pytest.Item, _Exploration] = {}
         self._seen: dict[str, _Seen] = defaultdict(_Seen)
         self._collected: list[pytest.Item] = []
+        self._launches_before, self._is_calling = 0, False
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_make_collect_report(self) -> Generator[None, Any, None]:
@@ -96,73 +106,98 @@ class Explorer:
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         try:
             self._limits_of(item)
-        except ValueError as error:
+        except _WrongMarkerError as error:
             raise pytest.fail.Exception(f"the triton_san marker is wrong: {error}", pytrace=False) from None
 
     def _limits_of(self, item: pytest.Item) -> limits.Limits:
-        marked = [limits.read_marker(marker.kwargs) for marker in item.iter_markers("triton_san")]
+        try:
+            marked = [limits.read_marker(marker.kwargs) for marker in item.iter_markers("triton_san")]
+        except ValueError as error:
+            raise _WrongMarkerError(error) from None
         for marker in (marker for marker in item.own_markers if marker.name == "triton_san"):
             names = {subject.partition("[")[0] for subject in marker.kwargs.get("limits", ())}
             if unknown := names - {*_parameters_of(item), variant.RANDOM}:
-                raise ValueError(f"the test has no parameter {min(unknown)!r}")
+                raise _WrongMarkerError(f"the test has no parameter {min(unknown)!r}")
         return self._table.for_test(_function_id(item), reversed(marked), self._chosen.explore_budget)
 
-    @pytest.hookimpl(hookwrapper=True, trylast=True)
-    def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, Any, None]:
-        function = _function_of(item)
-        if not function:
-            yield
-            return
-        first, stopwatch = _FirstRun(Watcher(function.__code__)), Stopwatch(os.getpid())
+    # This is outside the wrappers of other plugins, so pytest-timeout's limit is for the test as written.
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
+        with suppress(_WrongMarkerError):  # the set-up fails the test for it
+            stated = self._limits_of(item)
+            if (function := _function_of(item)) and (stated.explore is not False or self._chosen.input):
+                assert isinstance(item, pytest.Function)
+                with Progress(item.name) as progress:
+                    self._finished[item] = self._run_ahead(item, function, stated, progress)
+        yield
 
-        def observe(finding: Finding) -> None:
-            first.findings.add(finding.identity)
+    def _run_ahead(
+        self, item: pytest.Function, function: FunctionType, stated: limits.Limits, progress: Progress
+    ) -> _Exploration:
+        from triton_san.explore.rerun import observe
 
-        events.interpose(first.watcher, -1 << 30)
-        recorder.observers.append(observe)
-        with first.watcher.covering():
-            yield
-        recorder.observers.remove(observe)
-        events.withdraw(first.watcher)
-        first.seconds = stopwatch.read()
-        self._finished[item] = first
+        work, tick = partial(observe, item, function), partial(progress.show, "watching it as written")
+        first = run_apart(work, self._chosen.autotune, _AS_WRITTEN, tick)
+        if not (first.ran and first.reach.launches):
+            return _Exploration(first)
+        from triton_san.compile.keys import toolchain_key
+
+        toolchain_key()  # each fork would work it out again
+        subject = self._describe(item, first, stated)
+        return _Exploration(first, subject, self._explore(subject, first, progress))
 
     # This is outside the judge's wrapper, which then fails the test on what was found.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
-        if call.when == "setup" and call.excinfo:
-            self._leave(item, "it did not run")
-        elif first := self._finished.pop(item, None):
-            assert isinstance(item, pytest.Function)
-            self._consider(item, first, call)
+        if call.when == "setup":
+            self._launches_before = recorder.launches
+        if not self._is_calling and (call.when == "call" or (call.when == "setup" and call.excinfo)):
+            self._conclude(item, call)
         yield
+
+    @pytest.hookimpl(hookwrapper=True)
+    def pytest_runtest_call(self) -> Generator[None, Any, None]:
+        self._is_calling = True  # a report that is made meanwhile is a subtest's
+        yield
+        self._is_calling = False
 
     def _leave(self, item: pytest.Item, reason: str) -> None:
         self._budget(item).pass_over()
         recorder.add_fact(_SECTION, [{"test": item.nodeid, "function": _function_id(item), "left_alone": reason}])
 
-    def _consider(self, item: pytest.Function, first: _FirstRun, call: pytest.CallInfo[None]) -> None:
-        stated = self._limits_of(item)
-        if call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception):
+    def _conclude(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
+        done, has_launched = self._finished.pop(item, None), recorder.launches > self._launches_before
+        if done and done.subject and done.search:
+            self._report(done.subject, done.search)
+        elif call.when == "setup" or (call.excinfo and call.excinfo.errisinstance(pytest.skip.Exception)):
             self._leave(item, "it did not run")
-        elif not first.watcher.reach.launches:
-            self._leave(
-                item, "it launches its kernels itself" if first.watcher.own_kernels else "it launched no kernel"
-            )
-        elif stated.explore is False and not self._chosen.input:
+        elif not has_launched:
+            self._leave(item, "it launched no kernel")
+        elif not done and _function_of(item):
             self._leave(item, "it has explore=False")
+        elif done and done.as_written.call_sites and done.as_written.call_sites.own_kernels and done.as_written.ran:
+            self._leave(item, "it launches its kernels itself")
+        elif call.excinfo:
+            self._leave(item, "it fails as written")
         else:
-            if hasattr(item.ihook, "pytest_timeout_cancel_timer"):  # pytest-timeout's limit is for the test as written
-                item.ihook.pytest_timeout_cancel_timer(item=item)
-            with Progress(item.name) as progress:
-                self._explore(self._describe(item, first.watcher, stated), first, progress)
+            cause = (
+                "it is no plain function"
+                if not done
+                else "it launched nothing"
+                if done.as_written.ran
+                else done.as_written.reason
+            )
+            recorder.note_unchecked(
+                f"other inputs for {_function_id(item)}, which can't run in a sandboxed fork: {cause}"
+            )
+            self._leave(item, "it can't run in a sandboxed fork")
 
-    def _describe(self, item: pytest.Function, watcher: Watcher, stated: limits.Limits) -> Subject:
+    def _describe(self, item: pytest.Function, first: Outcome, stated: limits.Limits) -> Subject:
         from triton_san.explore.rerun import Subject
 
         function = _function_of(item)
-        assert function
-        rewritten = rewriting.rewrite(function, item.cls, watcher.test_lines)
+        assert function and first.call_sites
+        rewritten = rewriting.rewrite(function, item.cls, first.call_sites.test_lines)
         definitions = item._fixtureinfo.name2fixturedefs.values()
         for_fixtures = {name for chain in definitions for definition in chain for name in definition.argnames}
         indirect = {
@@ -175,9 +210,9 @@ class Explorer:
             rewritten.idle - for_fixtures - indirect,
             [name for name, annotation in function.__annotations__.items() if annotation in (float, "float")],
         )
-        return Subject(item, function, parameters, rewritten, watcher.under_test, watcher.own_kernels, watcher.reach)
+        return Subject(item, function, parameters, rewritten, first.call_sites, first.reach)
 
-    def _explore(self, subject: Subject, first: _FirstRun, progress: Progress) -> None:
+    def _explore(self, subject: Subject, first: Outcome, progress: Progress) -> Search:
         from triton_san.explore.rerun import Rerun
 
         item, reach, chosen = subject.item, subject.reach, self._chosen
@@ -192,7 +227,8 @@ class Explorer:
             hangs = sum(outcome.is_late for outcome in search.outcomes.values())
             usual = budget.seconds / _HANGS_IN_A_BUDGET
             patience = max(usual / 2**hangs, 2 * min(first.seconds, usual), _LEAST_PATIENCE)
-            allowance = Allowance(share - search.spent + budget.left(), patience)
+            is_test_itself = not tried.changes  # as a dry run, which has slices to compile, and no reason to hang
+            allowance = Allowance(share - search.spent + budget.left(), math.inf if is_test_itself else patience)
             state = f"input {len(search.outcomes) + 1}, {len(search.witnesses)} found, trying {tried}"
             return run_apart(
                 lambda save: Rerun(subject, tried, save).run(),
@@ -202,14 +238,15 @@ class Explorer:
             )
 
         memory = card_for(chosen.arch).memory if chosen.tool == "asan" else 0
-        search = Search(Ground(subject.parameters, reach), run, lambda one: one.identity not in first.findings, memory)
+        known = {finding.identity for finding in first.findings}
+        search = Search(Ground(subject.parameters, reach), run, lambda one: one.identity not in known, memory)
         if not chosen.input:
             search.explore(share if share > _SHORTEST_SHARE else 0, seen.findings)
         elif given := self._given_input(item):
             search.attempt(given)
         budget.settle(share, search.spent)
         seen.findings |= search.witnesses.keys()
-        self._report(subject, search)
+        return search
 
     def _given_input(self, item: pytest.Function) -> Variant | None:
         given = replace(variant.parse(self._chosen.input or ""), all_configs=self._chosen.autotune == "all")
@@ -226,17 +263,23 @@ class Explorer:
         for tried, outcome in search.outcomes.items():
             if not outcome.ran or outcome.members or not any(map(group_of, tried.values)):  # or it changed nothing
                 by_verdict[outcome.verdict].append({"input": str(tried), "reason": outcome.reason})
+        has_sizes = bool(parameters.sizes) or any(map(parameters.limits.is_fixed, parameters.originals))
         fact = {
             "test": item.nodeid,
             "function": _function_id(item),
             "seconds": round(search.spent, 1),
             "tried": [entry["input"] for entry in by_verdict[Verdict.RAN]],
             "refused": by_verdict[Verdict.REFUSED],
-            "stopped": by_verdict[Verdict.STOPPED],
+            "stopped": by_verdict[Verdict.STOPPED] + by_verdict[Verdict.FAILED],
             "not_reached": [*(entry["input"] for entry in by_verdict[Verdict.CUT]), *map(str, search.not_reached())],
             "not_varied": [one for one in parameters.originals if one not in parameters.sizes | parameters.floats],
-            "unchecked": list(dict.fromkeys(line for one in search.outcomes.values() for line in one.unchecked)),
+            "unchecked": list(dict.fromkeys(search.gaps())),
+            "has_sizes": has_sizes,
         }
+        if fact["unchecked"]:
+            recorder.note_unchecked(f"some invented inputs of {_function_id(item)}, as its block below says")
+        if not (has_sizes or self._chosen.input):
+            recorder.note_unchecked("other sizes for the tests that have no size which --explore can vary")
         recorder.add_fact(_SECTION, [fact])
         for witness in search.witnesses.values():
             finding, found_with = witness.finding, witness.variant

@@ -63,7 +63,7 @@ def all_odd(ground: Ground, base: Variant) -> Enquiry:
     sizes = {subject: int(base.values.get(subject, size)) for subject, size in ground.parameters.sizes.items()}
     for rank, step in enumerate((1, -1, _ALIGNMENT)):
         large = {subject: size + step for subject, size in sizes.items() if size >= _ALIGNMENT}
-        yield Proposal(base.having(large), 0.1 + 3 * rank)
+        yield Proposal(base.having(large), 3 * rank - 0.1)
     yield Proposal(base.having(dict.fromkeys(sizes, 1)), 5 + ground.delay(sizes))
 
 

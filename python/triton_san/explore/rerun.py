@@ -1,22 +1,26 @@
-"""Runs a test once more, with a variant and fresh fixtures. This changes the process for good, so it is a fork."""
+"""Runs a test once more, with a variant. This changes the process for good, so it is a fork."""
 
 from __future__ import annotations
 
+import errno
 import random
 import sys
-from contextlib import ExitStack
+import unittest
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, replace
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
-import numpy
+import numpy.random
 import pytest
 import torch
 
 from triton_san import settings
 from triton_san.cards import card_for
+from triton_san.explore import blame
 from triton_san.explore.isolation import Save
-from triton_san.explore.outcome import Outcome, Verdict
+from triton_san.explore.outcome import CallSites, Outcome, Verdict
 from triton_san.explore.parameters import Parameters
 from triton_san.explore.reach import Reach, Watcher
 from triton_san.explore.rewriting import Rewritten
@@ -30,12 +34,9 @@ from triton_san.report.recorder import recorder
 
 _HOLLOW_FROM_BYTES = 64 << 10
 _LARGEST_ROW, _LARGEST_MATRIX = 1 << 16, 1 << 15  # elements in a tile that a GPU can be expected to hold
-_LONGEST_REASON = 100
 _LIMIT = "launch-limit"
 _OF_VALUES = ("nan-origin", "float-overflow")
 _REPORTING_HOOKS = ("pytest_runtest_logreport", "pytest_runtest_makereport", "pytest_exception_interact")
-
-_forgotten: list[Any] = []  # collecting a fixture's generator would run its tear-down, which is the parent's to do
 
 
 class _Enough(Stop):
@@ -50,42 +51,76 @@ class Subject:
     function: FunctionType
     parameters: Parameters
     rewritten: Rewritten
-    under_test: set[CodeType]
-    own_kernels: set[str]
+    call_sites: CallSites
     reach: Reach
 
 
-def _forget_fixtures(item: Any, changed: set[str]) -> None:
-    """Those of the test alone, and wider ones that depend on a changed parameter."""
-    stale = set(changed)
-    for name, newest in item._request._fixture_defs.items():  # each follows those that it depends on
-        for definition in {newest, *item._fixtureinfo.name2fixturedefs.get(name, ())}:
-            if definition.scope == "function" or stale & {name, *definition.argnames}:
-                stale.add(name)
-                _forgotten.append((definition.cached_result, definition._finalizers))
-                definition.cached_result, definition._finalizers = None, []
-    _forgotten.append((item.session._setupstate.stack.pop(item), item.funcargs, item._request))
-    item._initrequest()
+class _Errors:
+    """Takes the place of the plugins that report, which write to the terminal, to files, or to xdist's controller."""
+
+    def __init__(self, item: pytest.Item) -> None:
+        self.raised: list[BaseException] = []
+        plugins = item.config.pluginmanager
+        for name in _REPORTING_HOOKS:
+            hook = getattr(plugins.hook, name)
+            for implementation in hook.get_hookimpls():
+                hook._remove_plugin(implementation.plugin)
+        plugins.register(self)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
+        """A subtest's error comes this way."""
+        self.raised += [call.excinfo.value] if call.excinfo else []
+        return pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "call")
 
 
-def _explain(error: BaseException) -> str:
-    while error.__cause__ and type(error).__name__ == "CompilationError":
-        error = error.__cause__
-    lines = str(getattr(error, "error_message", None) or error).strip().splitlines()
-    text = ": ".join([type(error).__name__, *lines[:1]])
-    return text if len(text) <= _LONGEST_REASON else text[: _LONGEST_REASON - 3] + "..."
+def _run_item(item: Any, around_call: Callable[[], AbstractContextManager[object]]) -> list[BaseException]:
+    """Sets the test up and calls it, and returns what it raised. The sandbox makes a tear-down needless."""
+    errors = _Errors(item)
+    for seed in (random.seed, numpy.random.seed, torch.manual_seed):
+        seed(0)
+    try:
+        item.ihook.pytest_runtest_setup(item=item)
+        with around_call():
+            item.ihook.pytest_runtest_call(item=item)
+    except BaseException as error:
+        errors.raised.append(error)
+    return errors.raised + [info.value for info in getattr(item, "_excinfo", None) or ()]  # where unittest's are kept
+
+
+def _is_skip(error: BaseException) -> bool:
+    return isinstance(error, (pytest.skip.Exception, pytest.xfail.Exception, unittest.SkipTest))
+
+
+def observe(item: pytest.Function, function: FunctionType, save: Save) -> None:
+    """Runs the test as written, to learn what it launches. That also shows whether it can run in a fork at all."""
+    watcher = Watcher(function.__code__)
+    outcome = Outcome(Verdict.RAN, "it ran", reach=watcher.reach)
+
+    def collect(finding: Finding) -> bool:
+        outcome.findings = merge_findings([*outcome.findings, finding])
+        return True
+
+    def watching() -> AbstractContextManager[None]:
+        events.interpose(watcher, -sys.maxsize)
+        return watcher.covering()
+
+    recorder.observers.insert(0, collect)
+    for error in _run_item(item, watching):
+        if not (watcher.reach.launches and isinstance(error, (AssertionError, pytest.fail.Exception))):
+            outcome.verdict, outcome.reason = Verdict.REFUSED, blame.describe(error)
+    save(replace(outcome, call_sites=CallSites(watcher.test_lines, watcher.under_test, watcher.own_kernels)))
 
 
 class Rerun:
     def __init__(self, subject: Subject, variant: Variant, save: Save) -> None:
         self._subject, self._variant, self._save = subject, variant, save
         self._watcher = Watcher(subject.rewritten.code.get(subject.function, subject.function.__code__))
-        self._watcher.own_kernels |= subject.own_kernels
+        self._watcher.own_kernels |= subject.call_sites.own_kernels
         self._outcome = Outcome(reach=self._watcher.reach)
         self._supervisor = Supervisor(
-            variant, subject.rewritten, subject.under_test, self._watcher, self._outcome.members.__setitem__
+            variant, subject.rewritten, subject.call_sites.under_test, self._watcher, self._outcome.members.__setitem__
         )
-        self._errors: list[BaseException] = []
         self._refused_kernel: str | None = None  # the first whose grid a GPU refuses
 
     def _observe(self, finding: Finding) -> bool:
@@ -133,74 +168,52 @@ class Rerun:
         if self._watcher.reach.kernels == self._variant.most_kernels:
             raise _Enough
 
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
-        """A subtest's error comes this way."""
-        self._errors += [call.excinfo.value] if call.excinfo else []
-        return pytest.TestReport(item.nodeid, item.location, {}, "passed", None, "call")
+    def _watching(self) -> AbstractContextManager[None]:
+        events.interpose(self._launch, -sys.maxsize)
+        recorder.observers.append(self._observe)
+        return self._watcher.covering()
 
-    def _take_over_reporting(self) -> None:
-        """Other plugins write to the terminal, to files, or to xdist's controller."""
-        plugins = self._subject.item.config.pluginmanager
-        for name in _REPORTING_HOOKS:
-            hook = getattr(plugins.hook, name)
-            for implementation in hook.get_hookimpls():
-                hook._remove_plugin(implementation.plugin)
-        plugins.register(self)
-
-    def _call_test(self) -> None:
+    def _call_test(self) -> list[BaseException]:
         item: Any = self._subject.item
-        written, changed = self._subject.parameters.written, self._subject.parameters.changed(self._variant)
-        _forget_fixtures(item, {name for name in changed if changed[name] is not written[name]})
-        if written:
-            item.callspec.params.update(changed)
-        for seed in (random.seed, numpy.random.seed, torch.manual_seed):
-            seed(0)
+        if self._subject.parameters.written:
+            item.callspec.params.update(self._subject.parameters.changed(self._variant))
         with ExitStack() as stack:
             if self._variant.dry:
-                from triton_san.host.dry import dry_run
+                from triton_san.host.dry import dry_run, reads
 
                 stack.enter_context(dry_run(floats_from=_HOLLOW_FROM_BYTES))
+                reads.decisions_matter.set(self._supervisor.may_decide_a_launch)
             stack.enter_context(self._supervisor)
-            item.session._setupstate.setup(item)
-            events.interpose(self._launch, -sys.maxsize)
-            recorder.observers.insert(0, self._observe)
-            stack.enter_context(self._watcher.covering())
-            item._excinfo = []
-            item.runtest()
-            self._errors += [info.value for info in item._excinfo]  # where unittest's are kept
+            return _run_item(item, self._watching)
 
-    def _judge(self) -> None:
-        outcome = self._outcome
-        errors = (error for error in self._errors if not isinstance(error, _Enough))
-        error = next((error for error in errors if not self._supervisor.is_own_assert(error)), None)
-        outcome.verdict, outcome.reason = Verdict.RAN, "it ran"
+    def _judge(self, error: BaseException) -> tuple[Verdict, str]:
         if isinstance(error, Stop):
-            outcome.verdict, outcome.reason = Verdict.STOPPED, str(error)
-        elif isinstance(error, (MemoryError, torch.OutOfMemoryError)) or "can't allocate memory" in str(error):
-            outcome.verdict, outcome.reason = Verdict.STOPPED, "it ran out of memory"
-        elif error:
-            outcome.verdict, outcome.reason = Verdict.REFUSED, _explain(error)
-            # A launch past the card's limits raises, and that is no refusal by the code.
-            if isinstance(error, pytest.skip.Exception) or all(one.kind != _LIMIT for one in outcome.findings):
-                outcome.findings = []
-        if self._supervisor.scaling.overflows_anyway:
-            outcome.findings = [finding for finding in outcome.findings if finding.kind not in _OF_VALUES]
-        self._save(outcome)
+            return Verdict.STOPPED, str(error)
+        if isinstance(error, (MemoryError, torch.OutOfMemoryError)) or "can't allocate memory" in str(error):
+            return Verdict.STOPPED, "it ran out of memory"
+        if isinstance(error, OSError) and error.errno == errno.EFBIG:
+            return Verdict.STOPPED, "it wrote too large a file"
+        if blame.is_ours(error):
+            return Verdict.FAILED, f"triton-san raised {blame.describe(error)}"
+        is_references = self._watcher.reach.launches and not self._supervisor.is_from_code_under_test(error)
+        if is_references and not (_is_skip(error) or blame.is_about_sizes(error)):
+            return Verdict.STOPPED, f"after its launch, the test raised {blame.describe(error)}"
+        return Verdict.REFUSED, blame.describe(error)
 
     def run(self) -> None:
-        self._take_over_reporting()
         self._subject.rewritten.install(self._supervisor)
         self._pass_refused_grids()
         autotune.forget_choices()  # a test before this one must not decide which configs are tried
-        try:
-            self._call_test()
-        except BaseException as error:
-            self._errors.append(error)
-        self._judge()
-        item: Any = self._subject.item
-        for finalizer in reversed(item.session._setupstate.stack.get(item, [[]])[0]):
-            try:
-                finalizer()
-            except BaseException:  # a fixture's own checks don't count for an invented input either
-                continue
+        errors = (error for error in self._call_test() if not isinstance(error, _Enough))
+        error, outcome = (
+            next((error for error in errors if not self._supervisor.is_own_assert(error)), None),
+            self._outcome,
+        )
+        outcome.verdict, outcome.reason = self._judge(error) if error else (Verdict.RAN, "it ran")
+        # A launch past the card's limits raises, and that is no refusal by the code.
+        is_past_limits = any(one.kind == _LIMIT for one in outcome.findings)
+        if error and outcome.verdict == Verdict.REFUSED and (_is_skip(error) or not is_past_limits):
+            outcome.findings = []
+        if self._supervisor.scaling.overflows_anyway:
+            outcome.findings = [finding for finding in outcome.findings if finding.kind not in _OF_VALUES]
+        self._save(outcome)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from triton_san.explore import proposals
@@ -150,3 +150,13 @@ class Search:
         """The next variant of each enquiry that the budget cut short."""
         waiting = map(self._allowed, self._searching.waiting())
         return [variant for variant in dict.fromkeys(waiting) if variant and variant not in self.outcomes]
+
+    def gaps(self) -> Iterator[str]:
+        """Yields a sentence for each thing that went unchecked with an input that the code did not refuse."""
+        for variant, outcome in self.outcomes.items():
+            if outcome.verdict == Verdict.FAILED:
+                yield f"{variant}: {outcome.reason}"
+            elif variant.dry and not variant.changes and not outcome.ran and outcome.verdict != Verdict.CUT:
+                yield f"production sizes, as a dry run of the test itself ended early: {outcome.reason}"
+            if outcome.verdict != Verdict.REFUSED:
+                yield from outcome.unchecked

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import traceback
 from collections.abc import Callable
 from functools import partial
 from types import CodeType, TracebackType
@@ -13,6 +12,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
+from triton_san.explore import blame
 from triton_san.explore.layouts import Layouts
 from triton_san.explore.reach import Watcher, place_under_test
 from triton_san.explore.rewriting import Rewritten, Statement
@@ -24,8 +24,6 @@ from triton_san.explore.variant import GRADIENTS, INPUTS, Variant, group_of
 _MOST_CALLS = {Role.ASIDE: 300, Role.PREPARES: 10_000}
 _IN_PLACE = re.compile(r"__(setitem|iand|ior|ixor)__|\w*[^_]_")
 _ABOUT_LAYOUT = {"__get__", "__len__", "size", "dim", "numel", "stride", "element_size", "is_contiguous"}
-_DISAGREES = re.compile(r"shape|size|dimension", re.IGNORECASE)
-_LACKS_ROOM = re.compile(r"memory|overflow|allocate", re.IGNORECASE)
 
 
 class Stop(BaseException):
@@ -89,32 +87,36 @@ class Supervisor(TorchFunctionMode):
             return evaluate()
         return None
 
-    def _is_from_code_under_test(self, error: BaseException) -> bool:
-        return any(frame.f_code in self._under_test for frame, _ in traceback.walk_tb(error.__traceback__))
+    def is_from_code_under_test(self, error: BaseException) -> bool:
+        return blame.passed_through(error, self._under_test)
 
     def is_own_assert(self, error: BaseException) -> bool:
         """Whether the test disliked a result, as against the code under test disliking its input."""
         chain = [error, *filter(None, [error.__context__])]  # a helper may raise something else in its place
         is_assert = any(isinstance(one, (AssertionError, pytest.fail.Exception)) for one in chain)
-        is_skip = isinstance(error, (pytest.skip.Exception, Stop))
+        is_skip = isinstance(error, (pytest.skip.Exception, Stop)) or blame.is_ours(error)
         return (
-            is_assert
-            and not is_skip
-            and self._reach.launches > 0
-            and not any(map(self._is_from_code_under_test, chain))
+            is_assert and not is_skip and self._reach.launches > 0 and not any(map(self.is_from_code_under_test, chain))
         )
 
     def _is_harmless(self, statement: Statement, error: BaseException) -> bool:
         if statement.follows_launch and statement.role != Role.PREPARES and self.is_own_assert(error):
             return True
-        if not isinstance(error, Exception) or self._is_from_code_under_test(error):
+        if not isinstance(error, Exception) or self.is_from_code_under_test(error):
             return False
         is_precondition = isinstance(error, (AssertionError, ValueError)) and not statement.follows_launch
         if is_precondition or not (statement.role == Role.ASIDE or statement.is_check):
             return False
         # Hollow tensors upset reference code in many ways. Only its complaints about sizes are about the input.
-        disagrees = _DISAGREES.search(str(error)) and not _LACKS_ROOM.search(str(error))
-        return not disagrees if self._variant.dry else self._has_gaps and isinstance(error, NameError)
+        if self._variant.dry:
+            return not blame.is_about_sizes(error)
+        return self._has_gaps and isinstance(error, NameError)
+
+    def may_decide_a_launch(self) -> bool:
+        """Whether the code that is running now is under test, or prepares a launch."""
+        return bool(
+            place_under_test(self._under_test) or (self.guards and self.guards[-1].statement.role == Role.PREPARES)
+        )
 
     def passes_over(self, guard: _Guard, error: BaseException) -> bool:
         statement = guard.statement

@@ -13,7 +13,7 @@ MODULES = (
     "host.allocations",
     "host.autotune",
     "host.compiled.eager",
-    *(f"host.compiled.{name}" for name in compiled.PATCHING if compiled.is_supported()),
+    *(f"host.compiled.{name}" for name in compiled.PATCHING),
     "host.cuda.backward",
     "host.cuda.distributed",
     "host.cuda.fakes",

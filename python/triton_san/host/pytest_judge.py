@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import sys
 import time
 from collections.abc import Generator
 from typing import Any
@@ -66,6 +67,8 @@ class Judge:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._awaited, self._excused = set(), set()
+        if residence := sys.modules.get("triton_san.host.cuda.residence"):
+            residence.begin_test()
         try:
             expected, ignored = _read_markers(item)
         except (TypeError, ValueError) as error:

@@ -88,6 +88,8 @@ class Kernel:
     stack: Stack
     body: Region
     functions: list[SourceFunction]
+    symbol: str = ""  # what Triton calls this specialisation, which a `repr` decides
+    unchecked: list[str] = field(default_factory=list)  # what the checks had to leave out
 
     @property
     def parameters(self) -> list[Value]:

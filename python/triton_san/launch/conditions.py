@@ -32,7 +32,7 @@ def report_excess(kernel: str, resource: str, needed: int, limit: int, configs: 
 def check_warps(metadata: Any) -> None:
     """As the kernel is loaded, just before Triton raises. A tuner passes over such a config."""
     if metadata.num_warps * WARP_SIZE > MOST_THREADS and metadata.sanitizer and autotune_config.get() is None:
-        report_excess(metadata.name, "threads", metadata.num_warps * WARP_SIZE, MOST_THREADS)
+        report_excess(metadata.description["name"], "threads", metadata.num_warps * WARP_SIZE, MOST_THREADS)
 
 
 def _fit_card(metadata: Any, grid: Grid, stream: Any) -> None:
@@ -40,7 +40,9 @@ def _fit_card(metadata: Any, grid: Grid, stream: Any) -> None:
         from triton_san.checks.fit import cooperative_finding
 
         recorder.report(
-            cooperative_finding(metadata.name, grid, metadata.num_warps, residents, settings.current().arch)
+            cooperative_finding(
+                metadata.description["name"], grid, metadata.num_warps, residents, settings.current().arch
+            )
         )
         raise RuntimeError("Triton Error [CUDA]: too many blocks in cooperative launch")
 
@@ -56,7 +58,9 @@ def _fit_cards(source: Any, metadata: Any) -> Condition:
 
     excesses = cache(lambda: fitting.excesses_of(source, metadata))
     # `host/fit.py` judges a tuner's configs together.
-    return lambda grid, stream: fitting.refuse(metadata.name, excesses()) if autotune_config.get() is None else None
+    return lambda grid, stream: (
+        fitting.refuse(metadata.description["name"], excesses()) if autotune_config.get() is None else None
+    )
 
 
 def conditions_of(source: Any, metadata: Any, is_checked: bool) -> Iterator[Condition]:

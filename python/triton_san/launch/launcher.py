@@ -17,6 +17,7 @@ from triton_san.frontends.triton.normalize import read_kernel
 from triton_san.launch import conditions, promises
 from triton_san.launch.arguments import flatten
 from triton_san.launch.execution import Executable, Source
+from triton_san.report.recorder import recorder
 from triton_san.target import Target
 
 _LONGEST_CONSTANT = 40
@@ -53,7 +54,7 @@ class Launcher:
         self._executable = Executable(
             description,
             flatten(self.source, len(description.parameters)),
-            CompileOptions.of(settings.current()).target(description.name, self.metadata.debug),
+            CompileOptions.of(settings.current()).target(description.name, self.metadata.debug, self.metadata.name),
             partial(_build, self.metadata, (code, description)),
             partial(_constants, self.source),
             Source(self.metadata.hash, partial(read_kernel, self.metadata.generic_ttir)),
@@ -100,6 +101,8 @@ class Launcher:
     ) -> None:
         executable = self._executable or self._prepare(code)
         grid = operator.index(x), operator.index(y), operator.index(z)
+        if self.metadata.name != executable.description.name:
+            recorder.kernel_reprs[executable.description.name] = self.metadata.name
         executable.check_grid(grid)
         for condition in self._conditions:
             condition(grid, stream)

@@ -38,6 +38,8 @@ class LoadedKernel:
         runtime.library()
         if tool:
             _require_sanitizer(tool.name.lower())
+            for reason in description.unchecked:
+                recorder.note_unchecked(reason)
         # The symbolizer and debuggers read the file later, and the cache's copy may be gone by then.
         chosen = settings.current()
         folder = chosen.run_directory if chosen.is_gathered else None

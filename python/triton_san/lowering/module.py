@@ -91,5 +91,6 @@ def lower(kernel: Kernel, target: Target, uses: list[Use], taints: list[Source])
         arena_bytes=function.finish(),
         cost=function.cost * target.vector_lanes,
         functions=kernel.functions,
+        unchecked=kernel.unchecked,
     )
     return str(module), description

@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from triton_san.report.text import printable
+
 _QUIET_SECONDS = 2
 _TICK_SECONDS = 0.5
 _STANDARD_ERROR = 2
@@ -25,7 +27,7 @@ class Progress:
     def show(self, state: str) -> None:
         seconds = time.monotonic() - self.start
         if seconds >= _QUIET_SECONDS and os.isatty(_STANDARD_ERROR):
-            line = f"triton-san: {self.subject}: {state} ({seconds:.0f} s)"
+            line = printable(f"triton-san: {self.subject}: {state} ({seconds:.0f} s)")
             with suppress(OSError):  # the terminal may have gone
                 columns = os.get_terminal_size(_STANDARD_ERROR).columns or 80
                 os.write(_STANDARD_ERROR, f"\r{line[: columns - 1]}\x1b[K".encode(errors="replace"))

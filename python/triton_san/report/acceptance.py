@@ -19,4 +19,4 @@ def _ledger() -> "Ledger":
 
 def is_accepted(finding: Finding) -> bool:
     chosen = settings.current()
-    return chosen.accepts_all or bool(chosen.baseline_entries and _ledger().entry_of(finding))
+    return chosen.accepts_all or bool(chosen.baseline_entries and _ledger().entries_of(finding))

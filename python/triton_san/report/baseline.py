@@ -6,16 +6,21 @@ of an old fault is a new one.
 
 from __future__ import annotations
 
+import ast
 import json
-import os
 import re
+import warnings
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from functools import lru_cache
+from itertools import permutations
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from triton_san.report import checkouts
 from triton_san.report.finding import Finding, Frame, merge_findings
 from triton_san.report.kinds import KINDS
 from triton_san.report.sections import Section
@@ -24,8 +29,6 @@ from triton_san.report.text import at_most
 FORMAT = 1
 
 _LARGEST_BYTES = 32 << 20
-_ROOT_MARKS = (".git", "pyproject.toml", "setup.py")
-_INSTALLED = ("site-packages", "dist-packages")
 # What differs between two runs in a sanitizer's summary: folders, offsets, lines and build ids
 _INCIDENTAL = re.compile(r"/[^\s()]*/|\+?0x[0-9a-f]+|(:\d+)+\b| \(BuildId: \w+\)")
 
@@ -84,75 +87,104 @@ def render(entries: Iterable[Entry]) -> bytes:
     return json.dumps(document, indent=2, ensure_ascii=False).encode(errors="backslashreplace") + b"\n"
 
 
-def _portable(file: str) -> str:
-    """The end of a path that every checkout of the project shares, and an installed copy too."""
-    path, here = Path(file), Path.cwd()
-    for root in path.parents if path.is_absolute() else ():
-        if root.name in _INSTALLED or any(os.path.exists(root / mark) for mark in _ROOT_MARKS):
-            root = here if path.is_relative_to(here) and here.is_relative_to(root) else root
-            return str(path.relative_to(root)).removeprefix("src/")
-    return path.name
-
-
-def _code(frame: Frame) -> str:
+def _first_line(frame: Frame) -> str:
     text = frame.source[frame.column - 1 : frame.end_column - 1] if frame.column and frame.end_column else frame.source
     return re.sub(r"""(?:("[^"]*"|'[^']*')|#.*)""", r"\1", text).strip()  # without its comment
 
 
-def _shape(place: Place) -> tuple[str, ...]:
-    frames = place, *place.called_from
-    parts = (part for one in frames for part in (Path(one.file).name, one.function, "".join(one.code.split())))
-    return *parts, place.argument or ""
+@lru_cache(4096)
+def _normal_form(code: str) -> str:
+    """The code without what a formatter may change: spaces, quotes, brackets and trailing commas."""
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        code = ast.unparse(ast.parse(code))
+    return "".join(code.split()).replace('"', "'")
 
 
-def _describe(finding: Finding, portable: bool) -> Entry:
-    def place(frame: Frame, argument: str | None = None, callers: Sequence[Frame] = ()) -> Place:
-        file = _portable(frame.file) if portable else frame.file
-        return Place(file, frame.function, _code(frame), argument, tuple(map(place, callers)))
+def _is_same_code(listed: str, frame: Frame) -> bool:
+    """An entry or a report may hold only the first line of a call that takes several."""
+    wanted, first, whole = map(_normal_form, (listed, _first_line(frame), frame.code or _first_line(frame)))
+    shorter, longer = sorted((wanted, whole), key=len)
+    return wanted in (first, whole) or (shorter.count("(") > shorter.count(")") and longer.startswith(shorter))
 
-    sites = [place(stack[0], argument, stack[1:]) for argument, stack in finding.places if stack]
-    message = "" if sites else _INCIDENTAL.sub("", finding.message)
-    return Entry(finding.kind, finding.kernel, tuple(sorted(sites, key=_shape)), message)
+
+def _is_at(place: Place, argument: str | None, stack: Sequence[Frame]) -> bool:
+    places = place, *place.called_from
+    return (argument, len(stack)) == (place.argument, len(places)) and all(
+        one.function == frame.function and _is_same_code(one.code, frame)
+        for one, frame in zip(places, stack, strict=True)
+    )
+
+
+def _has_same_code(entry: Entry, finding: Finding, same_files: bool = True) -> bool:
+    def is_at(place: Place, argument: str | None, stack: Sequence[Frame]) -> bool:
+        pairs = zip((place, *place.called_from), stack, strict=False)
+        is_in_files = not same_files or all(f"/{frame.file}".endswith(f"/{one.file}") for one, frame in pairs)
+        return is_in_files and _is_at(place, argument if KINDS[entry.kind].per_argument else place.argument, stack)
+
+    places = [place for place in finding.places if place[1]]
+    # The stack of a site in a kernel ends with the kernel, whatever name its `repr` gave the entry.
+    is_kernels = entry.kernel in (finding.kernel, finding.kernel_repr) or any(
+        site.program and site.stack and site.stack[-1].function == finding.kernel for site in finding.sites[:1]
+    )
+    return is_kernels and any(
+        all(is_at(site, *place) for site, place in zip(entry.sites, order, strict=True))
+        for order in permutations(places)
+    )
 
 
 def entry_for(finding: Finding) -> Entry:
-    return _describe(finding, portable=True)
+    def place(frame: Frame, argument: str | None = None, callers: Sequence[Frame] = ()) -> Place:
+        code = frame.code or _first_line(frame)
+        return Place(checkouts.portable(frame.file), frame.function, code, argument, tuple(map(place, callers)))
+
+    sites = [place(stack[0], argument, stack[1:]) for argument, stack in finding.places if stack]
+    return Entry(finding.kind, finding.kernel, tuple(sorted(sites, key=repr)), _message_of(finding))
 
 
-def _key(entry: Entry) -> Hashable:
-    return entry.kind, entry.kernel, entry.message, *sorted(map(_shape, entry.sites))
+def _message_of(finding: Finding) -> str:
+    return "" if any(stack for _, stack in finding.places) else _INCIDENTAL.sub("", finding.message)
 
 
-def _files(entry: Entry) -> list[str]:
-    return [f"/{one.file}" for site in sorted(entry.sites, key=_shape) for one in (site, *site.called_from)]
+def _bucket(kind: str, message: str, innermost: Iterable[Place | Frame]) -> Hashable:
+    """What an entry and the findings that it may match have in common."""
+    return kind, message, *sorted((Path(one.file).name, one.function) for one in innermost)
 
 
 class Ledger:
     """Gives each entry to the first finding that it matches."""
 
     def __init__(self, entries: Iterable[Entry]) -> None:
-        self._free: dict[Hashable, list[Entry]] = {}
-        self._given: dict[Hashable, Entry | None] = {}  # by a finding's identity
+        self._all: dict[Hashable, list[Entry]] = {}
         for entry in entries:
-            self._free.setdefault(_key(entry), []).append(entry)
+            self._all.setdefault(_bucket(entry.kind, entry.message, entry.sites), []).append(entry)
+        self._free = {bucket: list(entries) for bucket, entries in self._all.items()}
+        self._given: dict[Hashable, list[Entry]] = {}  # by a finding's identity
 
     @classmethod
     def from_json(cls, entries: Any) -> Ledger:
         return cls(msgspec.convert(entries, list[Entry]))
 
-    def entry_of(self, finding: Finding) -> Entry | None:
+    @staticmethod
+    def _bucket_of(finding: Finding) -> Hashable:
+        return _bucket(finding.kind, _message_of(finding), (stack[0] for _, stack in finding.places if stack))
+
+    def entries_of(self, finding: Finding) -> list[Entry]:
+        """The entries that accept a finding. A file may list one fault once for each argument or `repr`."""
         if finding.identity not in self._given:
-            wanted = _describe(finding, portable=False)
-            free = self._free.get(_key(wanted), [])
-            found = next((one for one in free if all(map(str.endswith, _files(wanted), _files(one)))), None)
-            if found:
-                free.remove(found)
-            self._given[finding.identity] = found
+            free, taken = self._free.get(self._bucket_of(finding), []), dict[Hashable, Entry]()
+            for entry in (one for one in free if _has_same_code(one, finding)):
+                taken.setdefault((entry.kernel, *(site.argument for site in entry.sites)), entry)
+            for entry in taken.values():
+                free.remove(entry)
+            self._given[finding.identity] = list(taken.values())
         return self._given[finding.identity]
 
     def as_new(self, finding: Finding) -> Finding:
-        """Of two places with the same code, the entry may have gone to the newer one."""
-        if _key(_describe(finding, portable=False)) not in self._free:
+        """Notes that a finding has a listed twin. Of two places with the same code, either may have got the entry."""
+        if not any(
+            _has_same_code(one, finding, same_files=False) for one in self._all.get(self._bucket_of(finding), ())
+        ):
             return finding
         return replace(finding, notes=[*finding.notes, "the baseline has the same code at another place, too"])
 
@@ -180,7 +212,7 @@ def _join(parts: Sequence[Any]) -> dict[str, Any]:
         listed[entry] = listed.get(entry, False) or values["kernel_ran"]
     ledger = Ledger(listed)
     for finding in known:
-        ledger.entry_of(finding)
+        ledger.entries_of(finding)
     return to_section(known, ((entry, listed[entry]) for entry in ledger.unmatched))
 
 

@@ -53,6 +53,8 @@ def _block(function: str, entries: Sequence[Entry]) -> str:
         lines.append(f"  not reached in the budget: {_some(every('not_reached'), 2 * _MOST_SHOWN)}")
     if every("not_varied"):
         lines.append(f"  not varied: {_some(every('not_varied'), 3 * _MOST_SHOWN, ', ')}")
+    if not all(entry.get("has_sizes", True) for entry in entries):
+        lines.append("  it has no size that can be varied")
     if every("unchecked"):
         lines.append(f"  not checked: {_some(every('unchecked'), _MOST_SHOWN)}")
     return "\n".join(lines)
@@ -74,7 +76,9 @@ def _lines(entries: Sequence[Entry]) -> list[str]:
 def _summary(entries: Sequence[Entry]) -> str:
     explored = [entry for entry in entries if "left_alone" not in entry]
     tried = sum(len(entry["tried"]) for entry in explored)
-    return f"{counted(tried, 'other input')} tried on {len(explored)} of {counted(len(entries), 'test')}"
+    sized = sum(entry.get("has_sizes", True) for entry in explored)
+    partly = f", and on {len(explored) - sized} more with no size to vary" * (sized < len(explored))
+    return f"{counted(tried, 'other input')} tried on {sized} of {counted(len(entries), 'test')}{partly}"
 
 
 SECTION = Section(lambda parts: [entry for part in parts for entry in part], _lines, _summary)

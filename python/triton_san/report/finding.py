@@ -25,6 +25,7 @@ class Frame:
     column: int = 0  # from 1; 0 if unknown
     end_column: int = 0  # just past the expression, if that is known
     source: str = ""  # the whole line
+    code: str = field(default="", compare=False)  # the whole expression or statement, if that takes several lines
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,12 @@ class Finding:
     invented: Invented | None = None
     ranks: list[int] = field(default_factory=list)  # of the processes that had it, in a distributed job
 
-    @property
-    def severity(self) -> str:
-        return KINDS[self.kind].severity
+    severity: str = ""  # by default, that of its kind
+    kernel_repr: str = ""  # the name that the kernel's `repr` gave this specialisation, if that is another
+
+    def __post_init__(self) -> None:
+        if not self.severity and self.kind in KINDS:
+            object.__setattr__(self, "severity", KINDS[self.kind].severity)
 
     @property
     def runtime_summary(self) -> str | None:
@@ -83,8 +87,11 @@ class Finding:
     @property
     def identity(self) -> Hashable:
         """Findings with one identity are reported as one."""
-        places = frozenset((argument, *((f.file, f.line, f.column) for f in stack)) for argument, stack in self.places)
-        return self.kind, self.kernel, places or self.message
+        per_argument = KINDS[self.kind].per_argument
+        places = frozenset(
+            (per_argument and argument, *((f.file, f.line, f.column) for f in stack)) for argument, stack in self.places
+        )
+        return self.kind, self.severity, self.kernel, places or self.message
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, "severity": self.severity, **asdict(self)}
@@ -124,6 +131,9 @@ class Report:
     unchecked: list[str] = field(default_factory=list)  # why something could not be checked
     sections: dict[str, Any] = field(default_factory=dict)  # see sections.py
     silenced: list[Finding] = field(default_factory=list, compare=False)  # the suppressed ones; not in the JSON
+    status: int = 0  # the command's own
+    root: str = ""  # of the checkout in which it ran
+    merged: bool = False  # `merge` made it, and so can make it again
 
     @property
     def errors(self) -> int:

@@ -6,9 +6,11 @@ from dataclasses import replace
 from triton_san import __version__
 from triton_san.report import sections
 from triton_san.report.finding import Report
-from triton_san.report.kinds import KINDS
+from triton_san.report.kinds import ERROR, KINDS, WARNING
 
 FORMAT = 1
+
+_OPTIONAL = {"kernels", "suppressed", "unchecked", "status", "root", "merged"}
 
 
 def render(report: Report) -> str:
@@ -16,6 +18,9 @@ def render(report: Report) -> str:
         "format": FORMAT,
         "version": __version__,
         "tool": report.tool,
+        "status": report.status,
+        "root": report.root,
+        "merged": report.merged,
         "launches": report.launches,
         "kernels": report.kernels,
         "suppressed": report.suppressed,
@@ -38,12 +43,14 @@ def parse(data: bytes) -> Report:
         document = json.loads(data, parse_float=_number)
         if document["format"] > FORMAT:
             raise ValueError(f"it has format {document['format']}, and this triton-san reads up to {FORMAT}")
-        names = "tool", "launches", "findings", *({"kernels", "suppressed", "unchecked"} & document.keys())
+        names = "tool", "launches", "findings", *(_OPTIONAL & document.keys())
         report = msgspec.convert({name: document[name] for name in names}, Report)
         if unknown := {finding.kind for finding in report.findings} - KINDS.keys():
             raise ValueError(f"it has kinds that this triton-san doesn't know: {', '.join(sorted(unknown))}")
-        parts = sections.join([{name: document[name] for name in sections.INDEX if name in document}])
-        return replace(report, sections=parts)
+        if wrong := {finding.severity for finding in report.findings} - {ERROR, WARNING}:
+            raise ValueError(f"it has the severity {min(wrong)!r}")
+        parts = {name: sections.validated(name, document[name]) for name in sections.INDEX if name in document}
+        return replace(report, sections=sections.join([parts]))
     except (
         KeyError,
         TypeError,

@@ -18,6 +18,7 @@ class Kind:
     also_seen_by: tuple[str, ...] = ()  # those that report it when they come across it
     two_sided: bool = False  # it is a pair of accesses, and is reported once for each pair
     by_default: bool = True  # if not, it takes --enable
+    per_argument: bool = True  # one line gives a finding for each argument that it harms
 
     @property
     def tools(self) -> list[str]:

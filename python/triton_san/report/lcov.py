@@ -28,8 +28,9 @@ def _record(file: str, functions: Sequence[Function]) -> Iterator[str]:
         yield from (f"BRDA:{line},{column},0,1", f"BRDA:{line},{column},1,{was_false:d}")
     yield from (f"BRF:{2 * len(masks)}", f"BRH:{sum(1 + was_false for _, _, was_false in masks)}")
 
-    lines = {line for function in functions for line in function.lines}
-    run = {line for function in functions for line in function.lines_run}
+    masked = {line for line, _, _ in masks}  # genhtml wants a record for the line of each branch
+    lines = masked.union(*(function.lines for function in functions))
+    run = masked.union(*(function.lines_run for function in functions))
     yield from (f"DA:{line},{line in run:d}" for line in sorted(lines))
     yield from (f"LF:{len(lines)}", f"LH:{len(lines & run)}", "end_of_record")
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from pathlib import Path
 
 from triton_san import settings
@@ -19,12 +20,28 @@ from triton_san.report.journal import HALT_FILE, LAUNCHES, Journal
 from triton_san.report.kinds import ERROR
 from triton_san.report.mailbox import Mailbox, RunningTest
 from triton_san.report.ranks import own_ranks
+from triton_san.report.statements import with_whole_statements
 from triton_san.report.suppressions import is_suppressed
 
 # Sees each finding that is not suppressed, with its count in that launch. Returning True suppresses it.
 Observer = Callable[[Finding], bool | None]
 
 autotune_config: ContextVar[str | None] = ContextVar("autotune_config", default=None)
+
+
+class Fate(Enum):
+    """What became of a finding."""
+
+    ACCEPTED = "accepted"  # by a suppression, a marker or the baseline
+    REPORTED = "reported"
+    HALTS = "halts"
+
+
+@dataclass(frozen=True)
+class SetAside:
+    """A rewriter's answer for a fault that is not the user's. The report counts it, with the reason."""
+
+    reason: str
 
 
 @dataclass
@@ -48,7 +65,8 @@ class Tally:
 class Recorder:
     def __init__(self) -> None:
         self.observers: list[Observer] = []  # the last is asked first
-        self.rewriters: list[Callable[[Finding], Finding | None]] = []  # None says that it is no finding at all
+        self.rewriters: list[Callable[[Finding], Finding | SetAside]] = []
+        self.kernel_reprs: dict[str, str] = {}  # by a kernel's name, what its `repr` gave for the latest launch
         self.mailbox = Mailbox.inherited()  # of the pytest process that this one works for
         self._start_afresh()
         os.register_at_fork(after_in_child=self._start_afresh)
@@ -60,8 +78,14 @@ class Recorder:
         self._tally: Tally | None = None
         self._kernels: set[str] = set()
         self._unchecked: set[str] = set()
+        self._set_asides: set[tuple[str, str, str]] = set()
         self._entries: dict[Hashable, _Entry] = {}
         self._runtime_reports: dict[Hashable, str | None] = {}
+
+    @property
+    def launches(self) -> int:
+        """How many this process has checked."""
+        return self._launches
 
     @property
     def _journal(self) -> Journal:
@@ -88,12 +112,22 @@ class Recorder:
 
     def submit(self, finding: Finding, ask_runtime: Callable[[], str | None] = lambda: None) -> bool:
         """Returns whether the run must halt. `ask_runtime` is slow, and so is called once for a finding."""
+        return self._decide(finding, ask_runtime) is Fate.HALTS
+
+    def _set_aside(self, finding: Finding, reason: str) -> None:
+        if (key := (finding.kind, finding.kernel, reason)) not in self._set_asides:
+            self._set_asides.add(key)
+            self.add_fact("set_aside", [{"kind": finding.kind, "kernel": finding.kernel, "reason": reason}])
+
+    def _decide(self, finding: Finding, ask_runtime: Callable[[], str | None]) -> Fate:
         for rewrite in self.rewriters:
             if (rewritten := rewrite(finding)) is not finding and self._tally:
                 self._tally.is_repeatable = False  # another call of the kernel may be worded otherwise
-            if rewritten is None:
-                return False
+            if isinstance(rewritten, SetAside):
+                self._set_aside(finding, rewritten.reason)
+                return Fate.ACCEPTED
             finding = rewritten
+        finding = replace(with_whole_statements(finding), kernel_repr=self.kernel_reprs.get(finding.kernel, ""))
         chosen = settings.current()
         is_gathered = chosen.is_gathered
         with self._lock:
@@ -114,8 +148,9 @@ class Recorder:
             suppressed = suppressed or is_accepted(finding)  # the command line sets it apart, and counts it
             if self.mailbox and test and (is_excused or not suppressed):
                 self.mailbox.deliver(test, finding)
-        suppressed |= is_excused
-        return chosen.halt and not suppressed and (finding.severity == ERROR or chosen.strict)
+        if suppressed or is_excused:
+            return Fate.ACCEPTED
+        return Fate.HALTS if chosen.halt and (finding.severity == ERROR or chosen.strict) else Fate.REPORTED
 
     @contextmanager
     def tally(self) -> Iterator[Tally]:
@@ -137,10 +172,11 @@ class Recorder:
                 self._journal.set_count(entry.slot, entry.count)
         return True
 
-    def report(self, finding: Finding) -> None:
-        """For a finding that is made outside a launch, where the run can halt at once."""
-        if self.submit(finding):
+    def report(self, finding: Finding) -> bool:
+        """Submits a finding that is made outside a launch, and may halt at once. False if the user accepts it."""
+        if (fate := self._decide(finding, lambda: None)) is Fate.HALTS:
             self.halt()
+        return fate is Fate.REPORTED
 
     def add_fact(self, section: str, fact: object) -> None:
         """Gives a section of the report a piece of JSON data; see `report/sections.py`."""

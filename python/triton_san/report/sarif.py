@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from triton_san import __version__
+from triton_san.report import manual
 from triton_san.report.finding import Finding, Frame, Report
 from triton_san.report.kinds import KINDS
 from triton_san.report.text import explanation
@@ -69,6 +70,8 @@ def render(report: Report) -> str:
         {
             "id": kind.name,
             "shortDescription": {"text": kind.meaning},
+            "fullDescription": {"text": f"{kind.meaning} Reported under {' and '.join(kind.tools)}."},
+            "help": {"text": manual.section(kind.name), "markdown": manual.section(kind.name)},
             "defaultConfiguration": {"level": kind.severity},
             "properties": {"tags": kind.tools},
         }
@@ -77,7 +80,6 @@ def render(report: Report) -> str:
     notices = [{"level": "warning", "message": {"text": _plain(reason)}} for reason in report.unchecked]
     run = {
         "tool": {"driver": {"name": "triton-san", "version": __version__, "rules": rules}},
-        "automationDetails": {"id": f"triton-san/{report.tool}/"},
         "invocations": [{"executionSuccessful": not notices, "toolExecutionNotifications": notices}],
         "originalUriBaseIds": {_ROOT: {"uri": Path.cwd().as_uri().removesuffix("/") + "/"}},
         "columnKind": "unicodeCodePoints",

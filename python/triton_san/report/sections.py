@@ -11,8 +11,15 @@ INDEX: dict[str, str] = {
     "coverage": "coverage",
     "dry_run": "dry_run",
     "suppressions": "unused_suppressions",
+    "unsaved": "unsaved",
+    "set_aside": "set_aside",
     "baseline": "baseline",
 }
+
+
+def distinct(parts: Sequence[Sequence[Mapping[str, Any]]]) -> list[Mapping[str, Any]]:
+    """Joins lists of flat entries, and keeps each entry once."""
+    return list({tuple(entry.items()): entry for part in parts for entry in part}.values())
 
 
 @dataclass(frozen=True)
@@ -26,6 +33,17 @@ class Section:
 
 def section(name: str) -> Section:
     return import_module(f"{__package__}.{INDEX[name]}").SECTION
+
+
+def validated(name: str, value: Any) -> Any:
+    """Returns a section's value as a file gave it. Raises ValueError if it can't be joined and shown."""
+    try:
+        joined = section(name).join([value, value])
+        section(name).lines(joined)
+        section(name).summary(joined)
+    except (LookupError, TypeError, AttributeError, ValueError, ArithmeticError) as error:
+        raise ValueError(f"its `{name}` section is malformed ({type(error).__name__}: {error})") from None
+    return value
 
 
 def join(parts: Iterable[Mapping[str, Any]]) -> dict[str, Any]:

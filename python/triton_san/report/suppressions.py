@@ -61,7 +61,7 @@ def names_of(finding: Finding) -> list[str]:
     """What a pattern can match."""
     frames = [frame for site in finding.sites for frame in site.stack]
     names = (name for frame in frames for name in (frame.function, frame.file, f"{frame.file}:{frame.line}"))
-    return list(dict.fromkeys([finding.kernel, *names]))
+    return list(dict.fromkeys([finding.kernel, *filter(None, [finding.kernel_repr]), *names]))
 
 
 def is_suppressed(finding: Finding, suppressions: Sequence[Sequence[str]]) -> bool:

@@ -1,6 +1,7 @@
 """The report as people read it."""
 
 import os
+import re
 import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +12,7 @@ from triton_san.report.kinds import ERROR
 from triton_san.report.sections import section
 
 _RED, _YELLOW, _BLUE, _BOLD = "1;31", "1;33", "1;34", "1"
+_STEERING = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _TESTS_NAMED = 3
 _LINES_LISTED = 20
 
@@ -21,7 +23,18 @@ class Style:
     raw: bool = False  # show the sanitizer runtime's whole report
 
     def paint(self, code: str, text: str) -> str:
-        return f"\x1b[{code}m{text}\x1b[0m" if self.colour else text
+        return f"\x1b[{code}m{printable(text)}\x1b[0m" if self.colour else printable(text)
+
+
+def printable(text: str) -> str:
+    """The text on one line, with escapes for whatever could steer a terminal or a CI service's log."""
+    return _STEERING.sub(lambda found: found[0].encode("unicode_escape").decode(), text).replace("##[", "#\\x23[")
+
+
+def printable_lines(text: str) -> str:
+    """As `printable`, for text of several lines."""
+    lines = (re.sub(r"^(\s*):(?=:)", r"\1\\x3a", printable(line)) for line in text.split("\n"))
+    return "\n".join(lines)
 
 
 def wants_colour(stream: TextIO) -> bool:
@@ -37,10 +50,14 @@ def at_most(lines: list[str], what: str) -> list[str]:
     return lines[:_LINES_LISTED] + [f"... and {more} more {what}, which --json lists"] * (more > 0)
 
 
+def shown_path(file: str) -> str:
+    return str(Path(file).relative_to(Path.cwd())) if Path(file).is_relative_to(Path.cwd()) else file
+
+
 def place(frame: Frame) -> str:
-    path = Path(frame.file)
-    shown = path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else frame.file
-    return f"{shown}:{frame.line}{f':{frame.column}' if frame.column else ''} in {frame.function}"
+    return printable(
+        f"{shown_path(frame.file)}:{frame.line}{f':{frame.column}' if frame.column else ''} in {frame.function}"
+    )
 
 
 def explanation(finding: Finding) -> list[str]:
@@ -56,12 +73,15 @@ def explanation(finding: Finding) -> list[str]:
         lines.append(f"in {', '.join(finding.tests[:_TESTS_NAMED])}{f' and {more} more' if more > 0 else ''}")
     if finding.count > 1:
         lines.append(f"happened {finding.count} times")
-    return lines + [f"help: {finding.help}"] * bool(finding.help)
+    if finding.help:
+        lines.append(f"help: {finding.help}")
+    return list(map(printable, lines))
 
 
 def _width(text: str) -> int:
     return sum(
-        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text.expandtabs(4)
+        0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF")
+        for c in printable(text).expandtabs(4)
     )
 
 
@@ -75,11 +95,11 @@ def _excerpt(site: Site, margin: str, accent: str, style: Style) -> list[str]:
         carets = "^" * max(_width(frame.source[:end]) - start, 1)
         lines += [
             f"{margin} {bar}",
-            f"{style.paint(_BLUE, str(frame.line).rjust(len(margin)))} {bar} {frame.source.expandtabs(4)}",
+            f"{style.paint(_BLUE, str(frame.line).rjust(len(margin)))} {bar} {printable(frame.source).expandtabs(4)}",
             f"{margin} {bar} {' ' * start}{style.paint(accent, f'{carets} {site.label}'.rstrip())}",
         ]
     elif site.label:
-        lines.append(f"{margin} = {site.label}")
+        lines.append(f"{margin} = {printable(site.label)}")
     return lines + [f"{margin} = called from {place(caller)}" for caller in site.stack[1:]]
 
 
@@ -92,11 +112,11 @@ def render_finding(finding: Finding, style: Style | None = None) -> str:
     for index, site in enumerate(sites):
         lines += _excerpt(site, margin, _BLUE if index else accent, style)
     notes = [f"{margin} = {note}" for note in explanation(finding)]
-    lines += [*notes[:1], *(f"{margin}   {row}" for row in finding.lane_map), *notes[1:]]
+    lines += [*notes[:1], *(f"{margin}   {printable(row)}" for row in finding.lane_map), *notes[1:]]
     if finding.runtime_report and (style.raw or not sites):
-        lines.append(finding.runtime_report.strip("\n"))
+        lines.append(printable_lines(finding.runtime_report.strip("\n")))
     elif finding.runtime_summary:
-        lines.append(finding.runtime_summary)
+        lines.append(printable(finding.runtime_summary))
     return "\n".join(lines) + "\n"
 
 
@@ -104,7 +124,7 @@ def headline(finding: Finding, style: Style) -> str:
     """One line, for a finding that has been shown in full."""
     places = [f"{place(site.stack[0])}: " for site in finding.sites if site.stack]
     severity = style.paint(_RED if finding.severity == ERROR else _YELLOW, finding.severity)
-    return f"{severity}: {''.join(places[:1])}{finding.message} ({finding.kind})"
+    return f"{severity}: {''.join(places[:1])}{printable(finding.message)} ({finding.kind})"
 
 
 def summary(report: Report) -> str:
@@ -117,7 +137,7 @@ def summary(report: Report) -> str:
         else "NOT everything was checked" * bool(report.unchecked)
     )
     remarks = [*(section(name).summary(value) for name, value in report.sections.items()), caveat]
-    return "; ".join([f"triton-san {report.tool}: {', '.join(counts)} in {work}", *filter(None, remarks)])
+    return printable("; ".join([f"triton-san {report.tool}: {', '.join(counts)} in {work}", *filter(None, remarks)]))
 
 
 def render(report: Report, style: Style) -> str:
@@ -126,6 +146,6 @@ def render(report: Report, style: Style) -> str:
 
 def ending(report: Report, style: Style) -> str:
     """What follows the findings."""
-    parts = [f"{style.paint(_YELLOW, 'not checked')}: {reason}\n" for reason in report.unchecked]
-    parts += [line for name, value in report.sections.items() for line in section(name).lines(value)]
+    parts = [f"{style.paint(_YELLOW, 'not checked')}: {printable(reason)}\n" for reason in report.unchecked]
+    parts += [printable_lines(line) for name, value in report.sections.items() for line in section(name).lines(value)]
     return "\n".join([*parts, summary(report)]) + "\n"

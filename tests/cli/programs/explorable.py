@@ -5,7 +5,7 @@ Most state narrow limits, only so that their whole search is short.
 
 import ctypes
 import os
-import time
+import threading
 
 import pytest
 import torch
@@ -13,7 +13,6 @@ import triton
 import triton.language as tl
 
 FIXED = {"@random": "fixed"}
-STATE = []
 
 
 def only(**limits):
@@ -115,9 +114,8 @@ def test_faulty_input():
 def test_faulty_gradient_past_an_assert():
     x = torch.randn(64, device="cuda", requires_grad=True)
     y = Copy.apply(x)
-    assert not STATE
+    assert x.is_contiguous() and not y._backward_hooks  # an invented layout of the gradient takes a hook
     (y * 2).sum().backward()
-    STATE.append("the first run is over")
 
 
 @pytest.mark.triton_san(limits=FIXED, contiguous=True)
@@ -210,11 +208,11 @@ def test_crashes(n):
     dense_copy(torch.randn(n, device="cuda"))
 
 
-@pytest.mark.triton_san(limits=FIXED | {"n": {"min": 64, "max": 65}}, contiguous=True, budget=4)
+@pytest.mark.triton_san(limits=FIXED | {"n": {"min": 64, "max": 65}}, contiguous=True, budget=24)
 @pytest.mark.parametrize("n", [64])
 def test_hangs(n):
     if n == 65:
-        time.sleep(1000)
+        threading.Event().wait()
     dense_copy(torch.randn(n, device="cuda"))
 
 
@@ -225,3 +223,33 @@ def test_nothing_is_left_behind():
 @pytest.mark.parametrize("n", [64])
 def test_limited_by_the_project(n):
     careless_copy(torch.randn(n, device="cuda"))
+
+
+def fussy_reference(x):
+    if len(x) % 2:
+        raise NotImplementedError("the reference takes pairs")
+    return x
+
+
+def other_careless_copy(x):
+    unmasked_too[(triton.cdiv(x.numel(), 64),)](x, BLOCK=64)
+
+
+@triton.jit
+def unmasked_too(x_ptr, BLOCK: tl.constexpr):
+    tl.store(x_ptr + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), 0.0)
+
+
+@only(n={"min": 64, "max": 65})
+@pytest.mark.parametrize("n", [64])
+def test_faulty_before_its_reference_fails(n):
+    other_careless_copy(x := torch.randn(n, device="cuda"))
+    fussy_reference(x)
+
+
+@only(n={"min": 64, "max": 65})
+@pytest.mark.parametrize("n", [64])
+def test_we_fail(n):
+    dense_copy(torch.randn(n, device="cuda"))
+    if n == 65:
+        torch.cuda.cudart()

@@ -204,7 +204,8 @@ def read_kernel(text: str) -> Kernel:
         ours = "san.assume" if op.name == "llvm.intr.assume" else op.name.replace("tt.", "tile.", 1)
         op.name = ours if ours in OPERATIONS else op.name  # the verifier refuses the others, by Triton's name
     gather_lines(entry.regions[0])
-    kernel = Kernel(entry.attributes["sym_name"], entry.stack, entry.regions[0], sources)
+    symbol = entry.attributes["sym_name"]
+    kernel = Kernel(sources[-1].name if sources else symbol, entry.stack, entry.regions[0], sources, symbol)
     if counts := dict(_GLUON_COUNTS.findall(text)):
         from triton_san.frontends.gluon.operations import translate
 

@@ -12,19 +12,12 @@ from triton_san.installation import native_file
 from triton_san.patching.imports import before_import
 
 PATCHING = ("dynamo", "inductor", "operators", "origins", "own_kernels", "tuning")
-_OLDEST_TORCH = "2.10"  # the first whose Inductor knows a Triton that we support
 
 
 @cache
 def without_driver() -> ctypes.CDLL:
     """It must be loaded before torch is; see runtime/torch/no_accelerator.cpp."""
     return ctypes.CDLL(str(native_file("libtriton_san_no_accelerator.so")), ctypes.RTLD_GLOBAL)
-
-
-def is_supported() -> bool:
-    import torch
-
-    return torch.__version__ >= _OLDEST_TORCH
 
 
 @cache
@@ -35,10 +28,10 @@ def _adapt_compiler() -> None:
 
 def install() -> None:
     before_import("helion", lambda: import_module(f"{__name__}.helion").use_default_configs())
-    if settings.current().eager or not is_supported():
+    if settings.current().eager:
         from triton_san.host.compiled import eager
 
-        eager.install("--eager was given" if is_supported() else f"torch is older than {_OLDEST_TORCH}")
+        eager.patches.apply()
     else:
         for package in ("torch._dynamo", "torch._inductor"):
             before_import(package, _adapt_compiler)

@@ -3,6 +3,7 @@
 import inspect
 from collections import Counter
 from functools import partial
+from pathlib import Path
 from types import CodeType
 from typing import Any
 
@@ -12,6 +13,7 @@ from triton_san.host.interception import Function, intercepted, interceptor
 from triton_san.patching import Patches
 from triton_san.report.finding import Frame
 
+_PACKAGE = str(Path(__file__).parents[2])
 _MOST_FAILURES = 3  # a function may fail on some arguments only, but each try takes seconds
 
 patches = Patches()
@@ -61,6 +63,18 @@ def _leave_alone(frame: Any) -> Any:
     return _run_eagerly(True) if frame.f_code.co_name == "__torch_function__" else ConvertFrameReturn()
 
 
+def _is_programs_fault(error: Exception) -> bool:
+    """Whether Dynamo raises this on a GPU too, as it does for a graph break under `fullgraph=True`."""
+    from torch._dynamo import exc
+
+    refusals = exc.Unsupported, exc.UserError, exc.UncapturedHigherOrderOpError, exc.FailOnRecompileLimitHit
+    stack = getattr(error, "real_stack", None) or ()
+    is_in_stand_in = "triton_san" in str(getattr(error, "msg", "")) or any(
+        one.filename.startswith(_PACKAGE) for one in stack
+    )
+    return isinstance(error, refusals) and not is_in_stand_in
+
+
 @patches.wrap("torch._dynamo.convert_frame:CatchErrorsWrapper.__call__", "run eagerly what can't be traced")
 def _convert_frame(stock: Function, converter: Any, frame: Any, *args: Any) -> Any:
     if str(frame.f_globals.get("__name__")).partition(".")[0] == "triton_san":
@@ -68,7 +82,8 @@ def _convert_frame(stock: Function, converter: Any, frame: Any, *args: Any) -> A
     try:
         return stock(converter, frame, *args)
     except Exception as error:
-        if getattr(inspect.unwrap(converter), "_export", False):  # torch.export has no eager form
+        # torch.export has no eager form
+        if getattr(inspect.unwrap(converter), "_export", False) or _is_programs_fault(error):
             raise
         code = frame.f_code
         note_eager("the function", Frame(code.co_name, code.co_filename, code.co_firstlineno), error)

@@ -11,7 +11,6 @@ from triton_san.report.recorder import recorder
 _WITHOUT_KERNELS = ("eager", "aot_eager", "aot_eager_decomp_partition", "cudagraphs")
 
 patches = Patches()
-_reason = ""
 
 
 def _generates_kernels(backend: Any) -> bool:
@@ -21,7 +20,7 @@ def _generates_kernels(backend: Any) -> bool:
 
 def _note_skipped(backend: Any) -> None:
     if _generates_kernels(backend):
-        recorder.note_unchecked(f"the kernels that torch.compile would generate, as {_reason}")
+        recorder.note_unchecked("the kernels that torch.compile would generate, as --eager was given")
 
 
 @patches.wrap("torch:compile", "run eagerly, under --eager")
@@ -40,9 +39,3 @@ def _compile_nothing(stock: Function, model: Any = None, **options: Any) -> Any:
         return model(*args, **kwargs)
 
     return run_eagerly
-
-
-def install(reason: str) -> None:
-    global _reason
-    _reason = reason
-    patches.apply()

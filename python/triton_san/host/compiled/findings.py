@@ -14,7 +14,8 @@ import msgspec
 from triton_san.host.compiled import helion, origins
 from triton_san.host.compiled.inductor import cache_folder
 from triton_san.report.finding import Finding, Frame, Site
-from triton_san.report.recorder import recorder
+from triton_san.report.kinds import WARNING
+from triton_san.report.recorder import SetAside, recorder
 
 _GENERATED_NAME = re.compile(r"c[a-z2-7]{51}\.py")  # Inductor names a file by a digest of its text
 # A line that moves a value, and what it uses besides: a condition or an address
@@ -77,7 +78,7 @@ def _is_habit(finding: Finding, call: _Call) -> bool:
     if finding.kind == "outside-view":  # it addresses its own buffers by their storage
         return finding.sites[0].argument not in call.inputs
     if finding.kind == "uninitialized-value":
-        return "a load with no `other`" in finding.message or _is_only_copied(finding.sites[0].stack[0])
+        return finding.severity == WARNING or _is_only_copied(finding.sites[0].stack[0])
     return finding.kind in ("same-value-race", "false-hint")
 
 
@@ -126,7 +127,7 @@ def _with_users_words(finding: Finding, call: _Call) -> Finding:
     )
 
 
-def _lead_back(finding: Finding) -> Finding | None:
+def _lead_back(finding: Finding) -> Finding | SetAside:
     frames = (frame for site in finding.sites if site.program for frame in site.stack)
     generated, call = next((frame for frame in frames if _is_generated(frame.file)), None), _running_call()
     if call and call.is_own:
@@ -136,7 +137,11 @@ def _lead_back(finding: Finding) -> Finding | None:
     if helion.is_helions(generated):  # its user chooses the indices and masks
         return _with_users_words(finding, _Call())
     call = _latest_calls[generated.file] = call or _latest_calls.get(generated.file, _Call())
-    return None if _is_habit(finding, call) else _with_users_words(finding, call)
+    return (
+        SetAside("Inductor generates such code on purpose")
+        if _is_habit(finding, call)
+        else _with_users_words(finding, call)
+    )
 
 
 def install() -> None:

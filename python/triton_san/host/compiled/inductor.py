@@ -1,7 +1,6 @@
 """Runs Inductor without a driver, with caches of its own. A graph that it fails on runs eagerly."""
 
 import os
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
@@ -16,6 +15,7 @@ from triton_san.compile import keys
 from triton_san.host.compiled import names, origins, tuning
 from triton_san.host.compiled.fallback import UnsupportedGraphError, note_eager
 from triton_san.host.interception import Function, intercepted
+from triton_san.isolation.sandbox import inductor_cache
 from triton_san.patching import Patches
 
 _CACHE_VARIABLE, _CACHE_FOLDER = "TORCHINDUCTOR_CACHE_DIR", "triton-san"
@@ -55,7 +55,7 @@ def cache_folder() -> Path:
             folder.mkdir(parents=True, exist_ok=True)
         if folder.is_dir() and os.access(folder, os.W_OK):
             return folder
-    return Path(tempfile.gettempdir(), f"torchinductor_{os.getuid()}", _CACHE_FOLDER)
+    return inductor_cache()
 
 
 @patches.wrap("torch._inductor.codecache:FxGraphHashDetails.__init__", "key a graph by the lines that it came from")

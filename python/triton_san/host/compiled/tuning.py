@@ -13,7 +13,7 @@ from triton_san.host.interception import Function, intercepted
 from triton_san.launch import events
 from triton_san.patching import Patches
 from triton_san.report.finding import Finding
-from triton_san.report.recorder import recorder
+from triton_san.report.recorder import SetAside, recorder
 
 _TIME = 1.0
 _WITHOUT_LAUNCH = 0.1
@@ -92,9 +92,10 @@ def _run_once(stock: Function, function: Function, *args: Any, **options: Any) -
     return [time] if options.get("return_mode") == "all" else time
 
 
-def _unless_invented(finding: Finding) -> Finding | None:
+def _unless_invented(finding: Finding) -> Finding | SetAside:
     current = _trials.get()
-    return finding if not current or finding.kind in current.trusted_kinds else None
+    is_trusted = not current or finding.kind in current.trusted_kinds
+    return finding if is_trusted else SetAside("Inductor tried a config on values that it made up")
 
 
 def install() -> None:

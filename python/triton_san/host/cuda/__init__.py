@@ -33,5 +33,7 @@ def install() -> None:
     unseen.patches.apply()
     backward.patches.apply()
     distributed.patches.apply()
-    (watch if settings.current().tool == "tsan" else strays).install()
+    strays.install()
+    if settings.current().tool == "tsan":
+        watch.install()
     interception.install()

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from triton_san.host.cuda import operations
 from triton_san.host.cuda.residence import Place, any_on_device, index_of, put_storage
 from triton_san.host.interception import TORCH_NAMESPACES, Function, intercepted
 from triton_san.patching import Patches
@@ -38,6 +39,14 @@ def _register_by_side(
         register(library, op_name, run_for_side, "CPU", **options)
     sides[key] = fn
     return None
+
+
+def _save_storage(storage: Any) -> None:
+    """Torch asks where each storage is just before it saves it. On a GPU it then copies it to the host."""
+    with torch._C.DisableTorchFunction():
+        whole = torch.empty(0, dtype=torch.uint8).set_(storage) if storage.device.type == "cpu" else None
+        if whole is not None:
+            operations.read_on_host("save", whole, lambda: None)
 
 
 def _restore_storage(storage: Any, location: str) -> Any:
@@ -87,4 +96,4 @@ def _checks_with_device(stock: dict[str, Function]) -> dict[str, Function]:
 
 def install() -> None:
     patches.apply()
-    torch.serialization.register_package(0, lambda storage: None, _restore_storage)
+    torch.serialization.register_package(0, _save_storage, _restore_storage)

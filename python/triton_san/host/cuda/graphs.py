@@ -79,11 +79,11 @@ def _replay_operation(operator: Any, kept: Any, stack: list[Frame], queue: Queue
         if freed:
             from triton_san.checks.graphs import freed_finding
 
-            return recorder.report(freed_finding(operation.name, stack, freed[0].lifetime))
+            recorder.report(freed_finding(operation.name, stack, freed[0].lifetime))
+            return
         uses = [*effects.uses_of(effects.signature_of(operator), operation.named)]
         uses += [effects.Use(output, writes=True) for output in outputs]
         operations.perform(replace(operation, uses=[use for use in uses if operations.has_memory(use.tensor)]), run)
-    return None
 
 
 @contextmanager

@@ -43,7 +43,8 @@ def _refusal(what: str, name: str) -> Function:
     def refuse(*args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(f"triton-san cannot stand in for {what} (torch.cuda.{name}): there is no real GPU")
 
-    return type(name, (), {"__new__": refuse}) if isinstance(getattr(torch.cuda, name, None), type) else refuse
+    stock = getattr(torch.cuda, name, None)  # torch's compiler looks at a class's methods
+    return type(stock)(name, (stock,), {"__new__": refuse}) if isinstance(stock, type) else refuse
 
 
 def _properties(device: Any = None) -> card.Properties:

@@ -264,13 +264,15 @@ def towards(goal: Place, function: Function, *args: Any, **kwargs: Any) -> Any:
         _call.goal = outer
 
 
-def _read_on_host(rule: Rule, function: Function, args: Args, kwargs: Kwargs) -> Any:
-    name, device = function.__name__, place_of(args[0]).device
+def read_on_host(name: str, tensor: Tensor, read: Callable[[], Any], lends_memory: bool = False) -> Any:
+    """Has `read` count as a blocking copy of the tensor to the host, which uses no operator."""
+    if not (_interposers and has_memory(tensor)):
+        return read()
+    device = place_of(tensor).device
     queue = None if device is None else streams.queue_of(device)
     if queue:
         capture.forbid_wait(f"`{name}`", queue)
-    operation = Operation(name, queue, [effects.Use(args[0], writes=False)], lends_memory=function in _LENDS_MEMORY)
-    result = perform(operation, partial(rule, function, args, kwargs))
+    result = perform(Operation(name, queue, [effects.Use(tensor, writes=False)], lends_memory=lends_memory), read)
     if queue:
         streams.wait_on_host(queue, f"`{name}`")
     return result
@@ -282,7 +284,9 @@ def _watch_call(rule: Rule, function: Function, args: Args, kwargs: Kwargs) -> A
         return rule(function, args, kwargs)
     places = [place_of(tensor) for tensor in tensors_in((*args, *kwargs.values()))]
     if function in _READS_UNSEEN and has_memory(args[0]):
-        return _read_on_host(rule, function, args, kwargs)
+        return read_on_host(
+            function.__name__, args[0], partial(rule, function, args, kwargs), function in _LENDS_MEMORY
+        )
     outer = _call.goal, _call.device, _call.may_wait
     _call.goal = places[0] if function in _BUILDS_BESIDE else None
     _call.device = next((where.device for where in places if where.device is not None), None)

@@ -28,7 +28,7 @@ host_watchers: list[Callable[[Any], None]] = []  # each is given the storages th
 pin_watchers: list[Callable[[Any], None]] = []
 
 _PLACE, _PINNED = "_triton_san_place", "_triton_san_pinned"
-_device_is_used = False
+_device_is_used = _test_uses_device = False
 
 
 def index_of(device: Any) -> int | None:
@@ -49,13 +49,20 @@ def names_device(device: Any) -> bool:
     return index_of(device) is not None
 
 
-def device_is_used() -> bool:
-    return _device_is_used
+def test_uses_device() -> bool:
+    """Whether the running test, or else the program, has put a tensor on a device."""
+    return _test_uses_device
+
+
+def begin_test() -> None:
+    global _test_uses_device
+    _test_uses_device = False
 
 
 def put_storage(storage: Any, where: Place) -> None:
-    global _device_is_used
-    _device_is_used |= where.device is not None
+    global _device_is_used, _test_uses_device
+    if where.device is not None:
+        _device_is_used = _test_uses_device = True
     setattr(storage, _PLACE, where)
     for watch in host_watchers if where == ON_HOST else ():
         watch(storage)

@@ -1,33 +1,24 @@
 """Finds `host-pointer`. Launches are looked at only while some tensor is surely out of the device's reach."""
 
-import sys
 import weakref
-from collections.abc import Hashable
 from typing import Any
 
 import torch
 
 from triton_san import settings
+from triton_san.diagnosis.tensors import TensorFacts
 from triton_san.host.cuda import residence
-from triton_san.host.cuda.mentions import Mention
 from triton_san.host.cuda.residence import MAYBE_ON_HOST, ON_HOST, is_pinned, mark_of, put
 from triton_san.host.interception import Function
 from triton_san.launch import events
-from triton_san.launch.arguments import Parameter, tensor_facts
-from triton_san.launch.repeats import Repeats
+from triton_san.launch.arguments import tensor_facts
 from triton_san.patching import Patches
-from triton_san.process.callers import starting_file, user_lines
 from triton_san.process.selection import selection
 from triton_san.report.recorder import recorder
 
 _DEPTH = -200  # outside a graph's capture, where a GPU refuses the launch too
-# A program that never asks for the device was written for a CPU or the interpreter, and has left nothing behind.
-# What the libraries that it calls say doesn't count, nor does a comparison or a compiler's target.
-_ASKS_FOR_DEVICE = Mention(r"""(?<![=!]= )(?<!Target\()["']cuda(:.*)?["']|\.cuda\(""")
-
 patches = Patches()
 _on_host: weakref.WeakSet[Any] = weakref.WeakSet()
-_repeats = Repeats()
 
 
 @patches.wrap("torch:from_numpy", "know that an array's tensor is on the host")
@@ -46,19 +37,10 @@ def _note_host_storage(storage: Any) -> None:
 def _check_launch(launch: events.Launch, proceed: events.Proceed) -> None:
     if not _on_host and settings.current().devices == 1:
         events.withdraw(_check_launch)
-    elif launch.executable.target.tool:
+    # A program or a test that has not used the device was written for a CPU or the interpreter.
+    elif launch.executable.target.tool and residence.test_uses_device():
         _check_arguments(launch)
     proceed(launch)
-
-
-def _is_written_for_cpu() -> bool:
-    """A script stays so until it uses the device, and until then its launches aren't looked at."""
-    if _ASKS_FOR_DEVICE.is_in(file := starting_file()):
-        return False
-    if file == getattr(sys.modules.get("__main__"), "__file__", None) and not residence.device_is_used():
-        events.withdraw(_check_launch)
-        events.interpose_once(residence.device_is_used, _check_launch, _DEPTH)
-    return True
 
 
 def _check_arguments(launch: events.Launch) -> None:
@@ -69,30 +51,27 @@ def _check_arguments(launch: events.Launch) -> None:
     if sure <= {device}:
         return
     # A tensor may be on the host only because it was made beside one that we guessed to be there.
-    if sure == {None} and (MAYBE_ON_HOST in marks or _is_written_for_cpu()):
+    if sure == {None} and MAYBE_ON_HOST in marks:
         return
+    refused = []
     strays = {
         parameter: where.device
         for parameter, storage in zip(packer.tensors, storages, strict=True)
         if (where := mark_of(storage)) and not where.is_guess and where.device != device and not is_pinned(storage)
         if storage.nbytes()
     }
-    key = launch.executable.label, user_lines(), *(parameter.name for parameter in strays)
-    if strays and not _repeats.count_again(key):
-        _report(launch, strays, key)
+    for parameter, home in strays.items():
+        tensor = tensor_facts(parameter.name, parameter.get(launch.arguments))
+        if 0 not in (tensor.shape or ()) and _report(launch, tensor, home) and home is None:
+            refused.append(parameter.name)
+    if refused:
+        raise ValueError(f"Pointer argument `{refused[0]}` cannot be accessed from Triton (cpu tensor?)")
 
 
-def _report(launch: events.Launch, strays: dict[Parameter, int | None], key: Hashable) -> None:
+def _report(launch: events.Launch, tensor: TensorFacts, home: int | None) -> bool:
     from triton_san.checks.pointers import stray_finding
 
-    with recorder.tally() as tally:
-        for parameter, home in strays.items():
-            tensor = tensor_facts(parameter.name, parameter.get(launch.arguments))
-            if 0 in (tensor.shape or ()):
-                tally.is_repeatable = False  # the next launch may have elements there
-            else:
-                recorder.report(stray_finding(launch.executable.description.name, tensor, home, selection.device))
-    _repeats.remember(key, tally)
+    return recorder.report(stray_finding(launch.executable.description.name, tensor, home, selection.device))
 
 
 def install() -> None:

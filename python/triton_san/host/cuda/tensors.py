@@ -125,7 +125,9 @@ def _as_tensor(function: Function, args: Args, kwargs: Kwargs) -> Any:
     device, args = kwargs.get("device"), args[:1]
     if (index := index_of(device)) is None and not _names_host(device):
         return follow_inputs(function, args, kwargs)
-    return _move(follow_inputs(function, args, {**kwargs, "device": None}), index)
+    # With no device at all, torch would take the default one.
+    made = function(*args, **{**kwargs, "device": HOST})
+    return _move(residence.settle(made, residence.place_of_inputs(args, {})), index)
 
 
 def _locate(function: Function, args: Args, kwargs: Kwargs) -> Any:

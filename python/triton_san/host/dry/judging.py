@@ -124,6 +124,10 @@ class DryLaunch:
         recorder.count_launch(executable.label)
         if guessed:
             recorder.note_unchecked(wording.zeros_only(executable.description.name, guessed))
+        if self._plan.is_asynchronous:
+            recorder.note_unchecked(
+                f"the asynchronous operations of {executable.description.name}: a dry run can't judge async-race"
+            )
         found, halts = self._judge(), False
         names = {(one.fault.name, one.place, one.fault.origin) for one in found}
         for one in found:

@@ -11,7 +11,7 @@ from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from triton_san.host.cuda.residence import tensors_in
-from triton_san.host.dry import answers
+from triton_san.host.dry import answers, reads
 from triton_san.host.dry.allocator import Allocator, Layout, holds_floats
 from triton_san.host.dry.shapes import Args, Kwargs, Operand, Prediction, Traits, map_leaves, predict, traits_of
 from triton_san.host.dry.usage import Usage
@@ -66,6 +66,8 @@ class _Call:
         if self.is_heavy and (verdict := answers.verdict(self.operator, self.args)) is not None:
             _spoil(verdict)
             return verdict
+        if self._has_shape_from_hollow_data():
+            reads.note_decision(f"the shape that `{name}` gives for hollow data")
         if name == "_local_scalar_dense" or self._is_surely_small():
             return self._run_for_real()
         if self.operator in answers.SHAPES and self.is_heavy and any(map(_holds_nothing, self.read)):
@@ -85,6 +87,13 @@ class _Call:
                 raise
             return self._skip_update() if self.writes_hollow else self._run_for_real()
         return self._run_for_real() if self._is_cheap(prediction) else self._pretend(prediction)
+
+    def _has_shape_from_hollow_data(self) -> bool:
+        if not self.reads_hollow or torch.Tag.dynamic_output_shape not in self.operator.tags:
+            return False
+        is_masking = self.traits.name in ("index", "masked_select")
+        masks = (one for one in tensors_in(self.args[1:]) if one.dtype.itemsize == 1)
+        return self.kwargs.get("output_size") is None and (not is_masking or any(map(_is_hollow, masks)))
 
     def _is_surely_small(self) -> bool:
         """Spares most operations on small tensors the question to the meta device."""

@@ -30,6 +30,7 @@ class Plan:
         assert executable.source
         self._executable, self._arguments, self._read = executable, arguments, executable.source.read
         study = Study(self._read(), arguments)
+        self.is_asynchronous = any(op.name == "san.async" for op in walk(study.kernel.body))
         self.spoiled, self.has_effects, self.entangled = study.spoiled, bool(study.effects), study.entangled()
         self.changes = [study.change_to(argument.storage) for argument in arguments]
         self.can_be_undone = UNKNOWN_ORIGIN not in study.changed

@@ -9,12 +9,15 @@ from typing import Any
 
 from triton_san import settings
 from triton_san.cards import card_for
+from triton_san.host import surroundings
 from triton_san.host.cuda import card
-from triton_san.host.dry import comparisons
+from triton_san.host.dry import comparisons, reads
 from triton_san.host.dry.allocator import FLOATS_FROM, Allocator
 from triton_san.host.dry.operators import HollowMode
 from triton_san.host.dry.usage import Usage
 from triton_san.host.interception import Function
+from triton_san.isolation import unsaved
+from triton_san.isolation.sandbox import Sandbox
 from triton_san.launch import events
 from triton_san.patching import Patches
 from triton_san.report.recorder import recorder
@@ -48,6 +51,18 @@ def _launch(launch: events.Launch, proceed: events.Proceed) -> None:
 
 
 @contextmanager
+def _protecting_files() -> Iterator[None]:
+    sandbox = Sandbox.create(settings.current().run_directory, is_sealed=False)
+    sandbox.enter()
+    try:
+        yield
+    finally:
+        sandbox.leave()
+        if changes := list(unsaved.settle(sandbox)):
+            recorder.add_fact("unsaved", changes)
+
+
+@contextmanager
 def _session(allocator: Allocator, usage: Usage) -> Iterator[Usage]:
     patches.apply()
     comparisons.patches.apply()
@@ -58,6 +73,10 @@ def _session(allocator: Allocator, usage: Usage) -> Iterator[Usage]:
         else:
             events.interpose(_launch, _NEAREST_THE_KERNEL)
             undo.callback(events.withdraw, _launch)
+            surroundings.surround(reads.watch)
+            undo.callback(surroundings.withdraw, reads.watch)
+            if not settings.current().is_sandboxed:
+                undo.enter_context(_protecting_files())
         _active.append(mode)
         undo.callback(_active.pop)
         undo.callback(setattr, card, "dry_usage", card.dry_usage)

@@ -1,4 +1,4 @@
-"""`triton-san explain KIND`: that kind's section of the manual."""
+"""The manual's section on each kind of finding, for `triton-san explain` and SARIF's rules."""
 
 import re
 from pathlib import Path
@@ -16,6 +16,5 @@ def section(name: str) -> str:
     return f"## {name}\n\n{kind.severity.capitalize()}, under {' and '.join(kind.tools)}.\n\n{body}"
 
 
-def run(name: str | None) -> int:
-    print(section(name) if name else "\n".join(f"{one.name:24}{one.severity:9}{one.meaning}" for one in KINDS.values()))
-    return 0
+def list_of_kinds() -> str:
+    return "\n".join(f"{kind.name:24}{kind.severity:9}{kind.meaning}" for kind in KINDS.values())
