@@ -144,7 +144,7 @@ class FloatType(IntEnum):
     F8E4M3FNUZ = 8
 
 
-class Making(IntEnum):
+class FloatOpClass(IntEnum):
     """How an operation can come by a NaN or an infinity."""
 
     OTHER = 0

@@ -42,8 +42,8 @@ class Settings:
     autotune: str = "all"
     explore: bool = False
     explore_budget: float | None = None
-    explore_table: dict[str, Any] = field(default_factory=dict)  # see explore/limits.py
-    input: str | None = None  # see explore/variant.py
+    explore_table: dict[str, Any] = field(default_factory=dict)  # see explore/engine/limits.py
+    input: str | None = None  # see explore/engine/variant.py
     eager: bool = False
 
     @property

@@ -2,10 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from triton_san.abi import Level, Tool
 
 _VECTOR_LANES = {Level.BASELINE: 4, Level.AVX2: 8, Level.AVX512: 16}
+
+
+class KernelVariant(NamedTuple):
+    """What sets one build of a kernel apart from its others. Its `repr` keys the cache, so a new field is safe."""
+
+    unwritten: tuple[int, ...] = ()  # the origins that hold values that nothing wrote
+    replay: bool = False  # it runs some programs of a launch again, to find where their NaNs were made
+
+
+PLAIN = KernelVariant()
 
 
 @dataclass(frozen=True)
@@ -16,8 +27,7 @@ class Target:
     debug: bool = False  # the kernel's own switch, which turns its assertions on under any tool
     instrument_all: bool = False
     variables: bool = False  # keep named values where a debugger can find them
-    unwritten: frozenset[int] = frozenset()  # the origins that hold values that nothing wrote
-    replay: bool = False  # it runs some programs of a launch again, to find where their NaNs were made
+    variant: KernelVariant = PLAIN
     enabled: tuple[str, ...] = ()  # the kinds that are off by default, and have been asked for
 
     @property

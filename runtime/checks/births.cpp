@@ -15,7 +15,7 @@ struct Followed {
   const i64 *words;
   const void *const *tiles;
 
-  Making making() const { return Making(words[0]); }
+  FloatOpClass op_class() const { return FloatOpClass(words[0]); }
   int count() const { return words[1]; }
   FloatTile result() const { return {FloatType(words[2]), tiles[0]}; }
   FloatTile tile(int operand) const { return {FloatType(words[3 + operand]), tiles[1 + 2 * operand]}; }
@@ -39,11 +39,11 @@ Mark derive_dot(Births &births, i64 site, i64 lane, const Followed &dot) {
     const Operand factors[] = {dot.operand(0, row * dot.depth() + step),
                                dot.operand(1, (batch * dot.depth() + step) * dot.columns() + lane % dot.columns())};
     Operand terms[] = {sum, {factors[0].value * factors[1].value, 0}};
-    terms[1].mark = births.derive(site, lane, Making::Term, terms[1].value, factors, 2);
+    terms[1].mark = births.derive(site, lane, FloatOpClass::Term, terms[1].value, factors, 2);
     sum.value = dot.tile(2).round(sum.value + terms[1].value);
-    sum.mark = births.derive(site, lane, Making::Sum, sum.value, terms, 2);
+    sum.mark = births.derive(site, lane, FloatOpClass::Sum, sum.value, terms, 2);
   }
-  return births.derive(site, lane, Making::Conversion, dot.result()[lane], &sum, 1);
+  return births.derive(site, lane, FloatOpClass::Conversion, dot.result()[lane], &sum, 1);
 }
 
 } // namespace
@@ -57,16 +57,16 @@ Mark Births::add(Rank rank, const Birth &birth) {
   return latest ? *latest = mark : mark;
 }
 
-Mark Births::derive(i64 site, i64 lane, Making making, double result, const Operand *operands, int count) {
+Mark Births::derive(i64 site, i64 lane, FloatOpClass op_class, double result, const Operand *operands, int count) {
   if (std::isfinite(result))
     return 0;
   const auto born = [&](Rank rank, Mark parent) {
-    Birth birth{site, lane, making, result, std::min(count, Birth::kMostOperands), {}, parent};
+    Birth birth{site, lane, op_class, result, std::min(count, Birth::kMostOperands), {}, parent};
     std::copy_n(operands, birth.count, birth.operands);
     return add(rank, birth);
   };
-  const bool is_nan = std::isnan(result), multiplies = making == Making::Product || making == Making::Term;
-  if (making == Making::Load)
+  const bool is_nan = std::isnan(result), multiplies = op_class == FloatOpClass::Product || op_class == FloatOpClass::Term;
+  if (op_class == FloatOpClass::Load)
     return is_nan ? born(Rank::Loaded, 0) : 0;
 
   bool inherits = false;
@@ -75,7 +75,7 @@ Mark Births::derive(i64 site, i64 lane, Making making, double result, const Oper
     auto [value, mark] = operands[index];
     if (rank_of(mark) == Rank::Overflow && std::isinf(value))
       overflow = std::max(overflow, mark);
-    if (!(is_nan ? std::isnan(value) : making == Making::Choice ? value == result : std::isinf(value)))
+    if (!(is_nan ? std::isnan(value) : op_class == FloatOpClass::Choice ? value == result : std::isinf(value)))
       continue;
     inherits = true;
     if (multiplies && index < 2 && rank_of(mark) == Rank::Loaded && operands[1 - index].value == 0)
@@ -83,11 +83,11 @@ Mark Births::derive(i64 site, i64 lane, Making making, double result, const Oper
     if (is_nan != (rank_of(mark) == Rank::Overflow)) // a mark that travelled with integers may be another lane's
       inherited = std::max(inherited, mark);
   }
-  if (inherits || making == Making::Choice)
+  if (inherits || op_class == FloatOpClass::Choice)
     return inherited;
   if (is_nan)
     return born(Rank::Made, overflow);
-  return making == Making::Logarithm ? 0 : born(Rank::Overflow, 0);
+  return op_class == FloatOpClass::Logarithm ? 0 : born(Rank::Overflow, 0);
 }
 
 Details Births::describe(const Birth &birth) const {
@@ -95,7 +95,7 @@ Details Births::describe(const Birth &birth) const {
   for (int index = 0; index < birth.count; ++index)
     operands.push_back(read_as<i64>(&birth.operands[index].value));
   Details details;
-  details.add("site", birth.site).add("lane", birth.lane).add("making", i64(birth.making));
+  details.add("site", birth.site).add("lane", birth.lane).add("op_class", i64(birth.op_class));
   details.add("result", read_as<i64>(&birth.result)).add("operands", operands);
   return birth.parent ? details.add("parent", describe(of(birth.parent))) : details;
 }
@@ -114,13 +114,13 @@ TRITON_SAN_EXPORT void triton_san_follow(Worker *worker, i64 site, i64 lanes, Ma
     const double value = result[lane];
     if (std::isfinite(value))
       continue;
-    if (followed.making() == Making::Term) {
+    if (followed.op_class() == FloatOpClass::Term) {
       marks[lane] = derive_dot(births, site, lane, followed);
       continue;
     }
     for (int index = 0; index < followed.count(); ++index)
       operands[index] = followed.operand(index, lane);
-    marks[lane] = births.derive(site, lane, followed.making(), value, operands.data(), operands.size());
+    marks[lane] = births.derive(site, lane, followed.op_class(), value, operands.data(), operands.size());
   }
 }
 

@@ -25,7 +25,7 @@ struct Birth {
 
   i64 site;
   i64 lane;
-  Making making;
+  FloatOpClass op_class;
   double result;
   int count; // of operands
   Operand operands[kMostOperands];
@@ -38,7 +38,7 @@ public:
   void release() { *this = {}; }
 
   // The mark of one lane of an operation's result.
-  Mark derive(i64 site, i64 lane, Making making, double result, const Operand *operands, int count);
+  Mark derive(i64 site, i64 lane, FloatOpClass op_class, double result, const Operand *operands, int count);
   const Birth &of(Mark mark) const { return births_[~mark & 0xfffffff]; }
   // Gives the fields of Python's `_Birth`.
   Details describe(const Birth &birth) const;

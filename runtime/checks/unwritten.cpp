@@ -1,4 +1,4 @@
-// What the host asks of storages that hold the pattern of torch.empty; see process/storages.py.
+// What the host asks of storages that hold the pattern of torch.empty; see hooks/unwritten.py.
 #include "checks/unwritten.h"
 
 namespace triton_san {

@@ -45,7 +45,7 @@ def findings_of(source, folder, *options):
     program.write_text(source)
     command = [sys.executable, "-m", "triton_san", "asan", "--json", report, *options, "python", program]
     result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
+    assert report.stat().st_size and json.loads(report.read_text())["status"] == 0, result.stderr
     return [finding["kind"] for finding in json.loads(report.read_text())["findings"]]
 
 

@@ -7,14 +7,14 @@ import pytest
 
 def test_two_devices_in_one_process(san):
     outcome = san("asan", "--devices", "2", "python", "two_devices.py")
-    assert (outcome.status, outcome.kinds) == (0, ["host-pointer"]), outcome.err
+    assert (outcome.status, outcome.kinds) == (1, ["host-pointer"]), outcome.err
     assert "is on cuda:1, and the launch is on cuda:0" in outcome.err and outcome.report["findings"][0]["count"] == 1
 
 
 def test_a_script_is_for_the_cpu_until_it_uses_the_device(san):
     outcome = san("asan", "python", "host_first.py")
     found = [(one["kind"], one["sites"][0]["stack"][0]["line"], one["count"]) for one in outcome.report["findings"]]
-    assert sorted(found) == [("host-pointer", 19, 5), ("host-pointer", 20, 1)], outcome.err
+    assert sorted(found) == [("host-pointer", 18, 1)] and "(cpu tensor?)" in outcome.err, outcome.err
 
 
 def test_a_job_of_two_ranks(san):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from triton_san.installation import NATIVE, llvm
+from triton_san.report import manual
 from triton_san.report.kinds import KINDS
 
 OVERFLOW = "from ctypes import *; c = CDLL(None); c.malloc.restype = c_void_p; memset(c.malloc(8), 0, 9)"
@@ -115,7 +116,7 @@ def test_command_does_not_outlive_a_killed_triton_san(folder, number):
 
 def test_explain_prints_each_kind_s_section(san):
     for name in KINDS:
-        assert f"\n## {name}\n" in explain._MANUAL.read_text("utf-8")
+        assert f"\n## {name}\n" in manual._MANUAL.read_text("utf-8")
     run = san("explain", "Data_Race", report=False)
     assert run.status == 0 and "error[data-race]" in run.out and len(re.findall("^## ", run.out, re.MULTILINE)) == 1
     assert "the kinds are" in san("explain", "races", report=False).err

@@ -3,11 +3,11 @@
 import pytest
 
 import triton_san
+from triton_san.process import state
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "only(tool): the test is for this tool alone")
-    config.addinivalue_line("markers", "first: run before other tests leave streams behind, which slow each launch")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -15,7 +15,12 @@ def pytest_collection_modifyitems(config, items):
     if not tool:
         raise pytest.UsageError("run tests/kernels under `triton-san asan` or `triton-san tsan`")
     items[:] = [item for item in items if all(mark.args == (tool,) for mark in item.iter_markers("only"))]
-    items.sort(key=lambda item: not item.get_closest_marker("first"))
+
+
+@pytest.fixture(autouse=True)
+def fresh_state():
+    """No test depends on what another has left behind."""
+    state.reset()
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Autotuned kernels: every config is checked once, and the tensors end as one launch would leave them."""
 
-import time
+import threading
 from dataclasses import replace
 
 import pytest
@@ -101,10 +101,12 @@ def test_reset_and_restore(option, result):
 
 
 def test_threads_that_compile_ahead_share_one_kernel_cache(compiled, monkeypatch):
-    create, delays = triton.JITFunction.create_binder, iter([0.1, 0.5])  # a second cache would replace a used one
-    monkeypatch.setattr(triton.JITFunction, "create_binder", lambda self: time.sleep(next(delays)) or create(self))
+    create, makers = triton.JITFunction.create_binder, []  # a second cache would replace a used one
+    monkeypatch.setattr(
+        triton.JITFunction, "create_binder", lambda self: makers.append(threading.get_ident()) or create(self)
+    )
     launch(tuned(blocks(8, 16)), torch.zeros(40))
-    assert len(compiled) == 2
+    assert len(compiled) == 2 and makers == [threading.get_ident()]
 
 
 @pytest.mark.parametrize("hook", [None, lambda args: None])

@@ -42,7 +42,7 @@ def launched():
         names.append(launch.executable.description.name)
         proceed(launch)
 
-    events.interpose(watch)
+    events.interpose(events.LaunchStage.TRIALS, watch)
     yield names
     events.withdraw(watch)
 
@@ -276,13 +276,13 @@ def test_decoding_with_grouped_heads_and_a_block_mask(found):
 
 @tsan
 def test_what_cannot_be_compiled_runs_eagerly_and_says_why(unchecked):
-    def branches(x):
-        return x + 1 if x.sum() > 0 else x
+    def broken_backend(graph, inputs):
+        raise ValueError("no backend")
 
     x = torch.ones(2, device="cuda")
-    compiled = torch.compile(branches, fullgraph=True)
+    compiled = torch.compile(lambda x: x + 1, fullgraph=True, backend=broken_backend)
     assert compiled(x).tolist() == compiled(x).tolist() == [2, 2]
-    assert "in branches eagerly: Unsupported: Data-dependent branching" in unchecked.pop()
+    assert "in <lambda> eagerly: ValueError: no backend" in unchecked.pop()
     unchecked.clear()
     assert torch.compile(lambda x: x + 2, options={"cpp_wrapper": True})(x).tolist() == [3, 3]
     assert "its C++ wrapper would call the CUDA driver" in unchecked.pop()

@@ -5,9 +5,10 @@ import torch
 import triton
 import triton.language as tl
 
+from triton_san.hooks.hollow import contents
+from triton_san.hooks.storages import Contents
 from triton_san.host.dry import dry_run
 from triton_san.host.dry.judging import DryLaunch
-from triton_san.process.hollow import Contents, contents
 from triton_san.report.recorder import recorder
 
 pytestmark = pytest.mark.only("asan")

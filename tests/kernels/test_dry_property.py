@@ -8,8 +8,8 @@ import torch
 from random_kernels import random_kernel
 
 import triton_san
+from triton_san.hooks.hollow import holds_nothing
 from triton_san.host.dry import dry_run
-from triton_san.process.hollow import holds_nothing
 
 pytestmark = pytest.mark.only("asan")
 

@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 import triton.testing
 
+from triton_san.hooks.hollow import contents
+from triton_san.hooks.storages import Contents
 from triton_san.host.dry import dry_run
-from triton_san.process.hollow import Contents, contents
 
 pytestmark = pytest.mark.only("asan")
 

@@ -43,7 +43,7 @@ def test_repr_does_not_split_a_finding_and_a_wrapped_call_is_known_whole(found):
         ("tl.store(", True),
         ("tl.store(out_ptr, 1.0)", False),
     ]:
-        place = baseline.Place(entry.sites[0].file, "fill", code, "out_ptr")
+        place = baseline.ListedSite(entry.sites[0].file, "fill", code, "out_ptr")
         assert bool(baseline.Ledger([baseline.Entry(entry.kind, "sized_64", (place,))]).entries_of(finding)) == matches
 
 

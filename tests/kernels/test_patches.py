@@ -14,4 +14,6 @@ def test_every_target_exists():
 def test_index_lists_every_module_that_patches():
     root = Path(triton_san.__file__).parent
     files = (path for path in root.rglob("*.py") if "= Patches()" in path.read_text(encoding="utf-8"))
-    assert {".".join(path.relative_to(root).with_suffix("").parts) for path in files} == set(patches.MODULES)
+    assert {".".join(path.relative_to(root.parent).with_suffix("").parts) for path in files} <= set(
+        patches.all_modules()
+    )

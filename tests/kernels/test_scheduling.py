@@ -198,7 +198,6 @@ def resident_bytes():
 
 
 @pytest.mark.only("tsan")
-@pytest.mark.first
 def test_memory_stays_flat_over_many_launches(found):
     out, counter, total = ints(64), ints(1), ints(1)
 

@@ -1,6 +1,5 @@
 """`stream-race`: each rule with a faulty program and its correct twin, and a comparison with a brute-force model."""
 
-import gc
 import random
 
 import pytest
@@ -9,9 +8,11 @@ import triton
 import triton.language as tl
 
 import triton_san
-from triton_san.host.cuda import watch
-from triton_san.host.interception import interceptor, storage_of
+from triton_san.hooks import calls
+from triton_san.hooks.arguments import storage_of
+from triton_san.hooks.storages import peek
 from triton_san.launch import events
+from triton_san.report.recorder import recorder
 
 pytestmark = pytest.mark.only("tsan")
 
@@ -368,15 +369,34 @@ def test_a_replay_is_work_on_the_current_stream(x, side, found):
     assert [lines(finding) for finding in found] == [["y.sum()", "y = x + 1"]]
 
 
-def test_one_stream_is_not_watched():
-    gc.collect()
-    program = compile("torch.cuda.synchronize(); (torch.ones(4, device='cuda') + 1).cpu()", "<one stream>", "exec")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(watch._MAKES_STREAMS, "_by_file", {__file__: False})
-        patch.setattr(watch, "_reasons", {})  # other tests may have left a stream alive
-        exec(program)
-    assert "__torch_function__" not in vars(interceptor)
-    assert not any(interposer.__module__.endswith("races") for interposer in events._depths)
+def exhaust_the_allowance(x):
+    for _ in range(1001):
+        x.add_(1)
+
+
+def test_one_stream_is_watched_only_at_first():
+    exhaust_the_allowance(torch.ones(4, device="cuda"))
+    assert not calls.mode.subscribers.handlers
+    assert not any("streams" in interposer.__module__ for interposer in events.interposers.handlers)
+
+
+def test_race_with_work_from_before_the_stream_was_made(found):
+    x = torch.ones(4, device="cuda")
+    with getattr(torch.cuda, "stream".title())():  # no source says what is coming
+        x.sum()
+    assert [finding.kind for finding in found] == ["stream-race"]
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_stream_that_may_race_with_unrecorded_work_is_not_checked(waits, monkeypatch):
+    monkeypatch.setattr(recorder, "note_unchecked", (reasons := []).append)
+    exhaust_the_allowance(x := torch.ones(4, device="cuda"))
+    late = torch.cuda.Stream()
+    if waits:
+        late.wait_stream(torch.cuda.current_stream())
+    with late:
+        x.sum()
+    assert len(reasons) == (not waits)
 
 
 def test_memory_stays_flat(side, found):
@@ -387,7 +407,7 @@ def test_memory_stays_flat(side, found):
             write[(1,)](x, 2 * step, 1, 1)
         torch.cuda.current_stream().wait_stream(side)
     with torch._C.DisableTorchFunction():
-        trails = storage_of(x)._triton_san_history._trails.values()
+        trails = peek(storage_of(x)).history._trails.values()
     assert found == [] and len(trails) == 2 and all(len(trail.touches) <= 128 for trail in trails)
 
 

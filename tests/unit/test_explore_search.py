@@ -8,13 +8,15 @@ import pytest
 
 from triton_san import settings
 from triton_san.cards import GRID_LIMITS
-from triton_san.explore import limits, source, variant
-from triton_san.explore.budget import Budget
-from triton_san.explore.enquiry import Ground
-from triton_san.explore.outcome import Outcome, Verdict
-from triton_san.explore.parameters import Parameters
-from triton_san.explore.reach import BYTES, GRID, SPAN, Reach
-from triton_san.explore.search import Search
+from triton_san.explore.engine import limits, variant
+from triton_san.explore.engine.budget import Budget
+from triton_san.explore.engine.outcome import Outcome, Verdict
+from triton_san.explore.engine.parameters import Parameters
+from triton_san.explore.engine.profile import BYTES, GRID, SPAN, LaunchProfile
+from triton_san.explore.engine.search import Search
+from triton_san.explore.engine.strategy import SearchContext
+from triton_san.explore.inputs import FAMILIES
+from triton_san.explore.runners import source
 from triton_san.report.finding import Finding
 
 CARD = 80 << 30
@@ -127,7 +129,7 @@ class Library:
         if self.refuses(**sizes):
             return Outcome(Verdict.REFUSED, seconds=0.1)
         span, grid = math.prod(sizes.values()), (-(-sizes["tokens"] // 64), sizes["batch"] * sizes["heads"], 1)
-        reach = Reach(1, tiles={"k": (64, 1)}, blocks={64})
+        reach = LaunchProfile(1, tiles={"k": (64, 1)}, blocks={64})
         reach.measures = {(SPAN, "k", "x"): span, (BYTES, "k", "x"): 4 * self.copies * span}
         reach.measures |= {(GRID, "k", axis): extent for axis, extent in enumerate(grid)}
         if reach.peak_bytes > CARD:
@@ -141,8 +143,8 @@ class Library:
         )
 
     def explore(self, share=1000, **marker):
-        ground = Ground(parameters(self.written, **marker), self.run(variant.Variant()).reach)
-        self.search = Search(ground, self.run, lambda finding: True, CARD)
+        context = SearchContext(parameters(self.written, **marker), self.run(variant.Variant()).reach, CARD)
+        self.search = Search(context, FAMILIES, self.run, lambda finding: True)
         self.search.explore(share, ())
         return {witness.finding.message: witness.variant.values for witness in self.search.witnesses.values()}
 

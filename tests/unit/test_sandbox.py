@@ -55,7 +55,7 @@ def test_it_sees_what_it_would_have_and_changes_nothing(seed, tmp_path, sandbox)
 def test_changes_are_listed(tmp_path, sandbox):
     tree = plant(tmp_path / "tree")
     shell("echo x >>a; rm b; echo x >new; : >>d/a; echo x >gone; rm gone", tree, inside(sandbox))
-    assert {os.path.basename(path): bool(now) for path, now in sandbox.changes()} == {
+    assert {os.path.basename(path): bool(now) for path, now in sandbox.overlay.changes()} == {
         "a": True,
         "b": False,
         "new": True,

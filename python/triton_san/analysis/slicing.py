@@ -13,11 +13,11 @@ from triton_san.analysis.dependence import Dependence, Node
 from triton_san.analysis.flow import accesses, find_channels
 from triton_san.analysis.origins import possible_origins
 from triton_san.analysis.proof.memory import Change
+from triton_san.hooks.storages import Contents
 from triton_san.ir.core import Builder, Kernel, Op, Region, Stack, Value, constant_of, walk
 from triton_san.ir.rewrite import rewrite
 from triton_san.ir.traits import CONTROL, Trait, names_of
 from triton_san.ir.types import BOOL, Type
-from triton_san.process.hollow import Contents
 
 _OF_ADDRESSES = ("san.descriptor", "san.buffer_index")
 _CLAIMS = ("tile.assert", "san.assume", "san.hint", *_OF_ADDRESSES)
@@ -35,7 +35,7 @@ class Argument:
     storage: int  # the first origin that has the same one
 
 
-class Study:
+class SliceAnalysis:
     """How hollow data flows through a kernel. Pointers of unknown origin may reach hollow floats and bytes."""
 
     def __init__(self, kernel: Kernel, arguments: Sequence[Argument]) -> None:
@@ -44,14 +44,14 @@ class Study:
         self._origins = {op: possible[op.named["pointer"]] or {UNKNOWN_ORIGIN} for op in accesses(kernel.body)}
         writes = [op for op in self._origins if op.attributes["operation"].writes]
 
-        self.spoiled: set[int] = set()  # the storages whose values this launch makes untrue
+        self.left_untrue: set[int] = set()  # the storages whose values this launch makes untrue
         while True:
             self._sources = [op for op in self._origins if op.results and self._touches_hollow(op)]
             self._guessed = self._graph.downstream(op.result for op in self._sources)
-            spoiled = self._storages(op for op in writes if op in self._guessed or self._touches_hollow(op))
-            if spoiled == self.spoiled:
+            left_untrue = self._storages(op for op in writes if op in self._guessed or self._touches_hollow(op))
+            if left_untrue == self.left_untrue:
                 break
-            self.spoiled = spoiled
+            self.left_untrue = left_untrue
         self.effects = [op for op in writes if self._is_effect(op)]
         self.changed = self._storages(self.effects)
         self.are_effects_guessed = self._guessed.issuperset(self.effects)
@@ -67,11 +67,11 @@ class Study:
         return {target.storage for op in ops for target in self._targets(op) if target.contents != Contents.NOTHING}
 
     def _touches_hollow(self, access: Op) -> bool:
-        return any(target.contents or target.storage in self.spoiled for target in self._targets(access))
+        return any(target.contents or target.storage in self.left_untrue for target in self._targets(access))
 
     def _is_effect(self, write: Op) -> bool:
         return all(
-            target.contents != Contents.NOTHING and not (target.holds_floats and target.storage in self.spoiled)
+            target.contents != Contents.NOTHING and not (target.holds_floats and target.storage in self.left_untrue)
             for target in self._targets(write)
         )
 

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator
 from functools import reduce
 
-from triton_san.abi import FloatType, Making
+from triton_san.abi import FloatOpClass, FloatType
 from triton_san.analysis.flow import Companions, Graph, accesses
 from triton_san.ir.core import Builder, Kernel, Op, Value, constant_of, walk
 from triton_san.ir.rewrite import rewrite, sum_in_single_precision
@@ -21,36 +21,38 @@ _COMBINING = ("tile.reduce", "tile.scan", "tile.map_elementwise")
 _BITCASTS = ("arith.bitcast", "tile.bitcast")
 _KEEPING = ("arith.negf", "arith.extf", "math.absf", "math.floor", "math.ceil")  # special where their operand is
 _MAKINGS = {
-    **dict.fromkeys(("arith.mulf", "math.fma"), Making.PRODUCT),
-    **dict.fromkeys(("math.log", "math.log2"), Making.LOGARITHM),
-    **dict.fromkeys(("arith.truncf", "tile.fp_to_fp", "arith.sitofp", "arith.uitofp"), Making.CONVERSION),
-    **dict.fromkeys(("arith.minnumf", "arith.maxnumf", "arith.minimumf", "arith.maximumf"), Making.CHOICE),
-    "tile.clampf": Making.CHOICE,
+    **dict.fromkeys(("arith.mulf", "math.fma"), FloatOpClass.PRODUCT),
+    **dict.fromkeys(("math.log", "math.log2"), FloatOpClass.LOGARITHM),
+    **dict.fromkeys(("arith.truncf", "tile.fp_to_fp", "arith.sitofp", "arith.uitofp"), FloatOpClass.CONVERSION),
+    **dict.fromkeys(("arith.minnumf", "arith.maxnumf", "arith.minimumf", "arith.maximumf"), FloatOpClass.CHOICE),
+    "tile.clampf": FloatOpClass.CHOICE,
 }
 # By the symbol of a library's function, or the text of PTX
 _SPELLED_MAKINGS = {
-    re.compile(r"log|lg2"): Making.LOGARITHM,
-    re.compile(r"fmin|fmax|minimum|maximum|minnum|maxnum|_as_"): Making.CHOICE,
-    re.compile(r"^__nv_(fmaf?|[fd]mul)(_|$)"): Making.PRODUCT,
+    re.compile(r"log|lg2"): FloatOpClass.LOGARITHM,
+    re.compile(r"fmin|fmax|minimum|maximum|minnum|maxnum|_as_"): FloatOpClass.CHOICE,
+    re.compile(r"^__nv_(fmaf?|[fd]mul)(_|$)"): FloatOpClass.PRODUCT,
 }
 
 
-def _making(op: Op) -> Making | None:
+def _making(op: Op) -> FloatOpClass | None:
     """None unless the runtime derives the marks of this operation."""
     if not any(result.type.is_float for result in op.results) or op.name in (*_KEEPING, *_BITCASTS, *_COMBINING):
         return None
     if op.name == "tile.dot":
-        return Making.TERM
+        return FloatOpClass.TERM
     if op.name not in _ELEMENTWISE or op.name == "arith.select":
         return None
     if all(constant_of(operand) is not None for operand in op.operands):
         return None
     spelled = op.attributes.get("symbol") or op.attributes.get("asm_string")
     if not spelled:
-        return _MAKINGS.get(op.name, Making.OTHER)
+        return _MAKINGS.get(op.name, FloatOpClass.OTHER)
     if not any(operand.type.is_float for operand in op.operands):
         return None  # it builds floats from their bits
-    return next((making for pattern, making in _SPELLED_MAKINGS.items() if pattern.search(spelled)), Making.OTHER)
+    return next(
+        (op_class for pattern, op_class in _SPELLED_MAKINGS.items() if pattern.search(spelled)), FloatOpClass.OTHER
+    )
 
 
 def _float_type(value: Value) -> FloatType:
@@ -118,12 +120,12 @@ def _stored_float(access: Op) -> Value | None:
 
 def _makers(kernel: Kernel) -> Iterator[Value]:
     for op in walk(kernel.body):
-        if _making(op) not in (None, Making.CHOICE):
+        if _making(op) not in (None, FloatOpClass.CHOICE):
             yield from op.results
 
 
 def mark_scanned(kernel: Kernel) -> dict[Op, Value]:
-    """Returns the accesses that may write a special value of the kernel's own making, and the floats of each."""
+    """Returns the accesses that may write a special value of the kernel's own op_class, and the floats of each."""
     made = _flow(kernel).downstream(_makers(kernel))
     scanned = {
         access: value
@@ -191,20 +193,20 @@ class _Marks(Companions):
         type, carried = self.type_for(result), [self.get(builder, value) for value in _carried(op)]
         if op.name == "san.access":
             origins = sorted(op.attributes["origins"])
-            loaded = self._follow(builder, Making.LOAD, result, [], origins=origins)
+            loaded = self._follow(builder, FloatOpClass.LOAD, result, [], origins=origins)
             return builder.select(op.named["mask"], loaded, *carried) if carried else loaded
         if op.name == "arith.select":
             return builder.select(op.operands[0], *carried)
         if op.name in ("san.view", "tile.gather"):
             return builder.value(op.name, [*carried, *op.operands[1:]], type, **op.attributes)
         if op.name == "tile.dot_scaled" or (op.name in _BITCASTS and result.type.is_float):
-            return self._follow(builder, Making.CHOICE, result, [(result, carried[0])])
-        if (making := _making(op)) is None or not result.type.is_float:
+            return self._follow(builder, FloatOpClass.CHOICE, result, [(result, carried[0])])
+        if (op_class := _making(op)) is None or not result.type.is_float:
             alike = [marks for marks in carried if marks.type == type] or [builder.constant(type, 0)]
             return reduce(lambda left, right: builder.apply("arith.maxui", left, right), alike)
         operands = [(self._as_float(builder, op, value), self.get(builder, value)) for value in op.operands]
         name = op.attributes.get("symbol", op.name)
-        return self._follow(builder, making, result, [pair for pair in operands if pair[0].type.is_float], name=name)
+        return self._follow(builder, op_class, result, [pair for pair in operands if pair[0].type.is_float], name=name)
 
     @staticmethod
     def _as_float(builder: Builder, op: Op, operand: Value) -> Value:
@@ -215,11 +217,16 @@ class _Marks(Companions):
         return operand
 
     def _follow(
-        self, builder: Builder, making: Making, result: Value, operands: list[tuple[Value, Value]], **facts: object
+        self,
+        builder: Builder,
+        op_class: FloatOpClass,
+        result: Value,
+        operands: list[tuple[Value, Value]],
+        **facts: object,
     ) -> Value:
         tiles = [result, *(value for pair in operands for value in pair)]
-        words = [making, len(operands), *map(_float_type, (result, *tiles[1::2]))]
-        if making == Making.TERM:
+        words = [op_class, len(operands), *map(_float_type, (result, *tiles[1::2]))]
+        if op_class == FloatOpClass.TERM:
             words += [*result.type.shape[-2:], operands[0][0].type.shape[-1]]
         return builder.value("san.follow", tiles, self.type_for(result), words=words, facts=facts)
 

@@ -44,7 +44,7 @@ class TaintRule:
 
 
 @dataclass(frozen=True)
-class Source:
+class TaintOrigin:
     rule: TaintRule
     stack: Stack
     origins: frozenset[int]
@@ -247,7 +247,7 @@ def _results(ops: Iterable[Op]) -> list[Value]:
     return [result for op in ops for result in op.results]
 
 
-def track_taints(kernel: Kernel, target: Target, rules: Sequence[TaintRule]) -> list[Source]:
+def track_taints(kernel: Kernel, target: Target, rules: Sequence[TaintRule]) -> list[TaintOrigin]:
     """Gives accesses the operands `address_taint` and `value_taint` where they need them."""
     candidates = [(op, rule) for op in _outside_combiners(kernel.body) for rule in rules if rule.applies(op, target)]
     if not candidates:
@@ -263,14 +263,14 @@ def track_taints(kernel: Kernel, target: Target, rules: Sequence[TaintRule]) -> 
         return []
 
     # Unrolled copies of a line share a bit. Past 64 lines the rest go unwatched, so those that drop lanes come first.
-    sources: dict[tuple[TaintRule, Stack, frozenset[int], str], Source] = {}
+    sources: dict[tuple[TaintRule, Stack, frozenset[int], str], TaintOrigin] = {}
     bits: dict[Op, dict[TaintRule, int]] = {}
     unwatched = set()
     for op, rule in sorted(live, key=lambda candidate: not candidate[1].drops):
         facts = op.attributes.get("source_facts", {})
         key = rule, op.stack, op.attributes.get("origins", frozenset()), repr(facts)
         if key in sources or len(sources) < _BITS:
-            bits.setdefault(op, {})[rule] = sources.setdefault(key, Source(*key[:3], len(sources), facts)).bit
+            bits.setdefault(op, {})[rule] = sources.setdefault(key, TaintOrigin(*key[:3], len(sources), facts)).bit
         else:
             unwatched.add(key)
     if unwatched:

@@ -1,26 +1,31 @@
 """The index of checks, and the steps at which they all have their say.
 
-The command line reads their kinds, so no check imports torch, Triton or llvmlite as it loads.
+Nothing outside this package imports a check by name. A check is a module, or a package if it has a host side, and its
+`CHECK` says what it does. The checks load when they are first needed.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from importlib import import_module
-
-import msgspec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from triton_san.abi import UNKNOWN_ORIGIN
-from triton_san.analysis.taint import Source, track_taints
-from triton_san.checks.check import Check
-from triton_san.diagnosis.facts import Fault, LaunchFacts
-from triton_san.ir.core import Kernel
+from triton_san.checks.check import Check, Explainer
 from triton_san.process.callers import user_frame
-from triton_san.report.finding import Finding
-from triton_san.report.kinds import Kind
-from triton_san.target import Target
 
-_INDEX = (
+if TYPE_CHECKING:
+    from triton_san.analysis.taint import TaintOrigin
+    from triton_san.diagnosis.facts import Fault, LaunchFacts
+    from triton_san.ir.core import Kernel
+    from triton_san.report.finding import Finding
+    from triton_san.report.kinds import Kind
+    from triton_san.target import Target
+
+INDEX = (
     "bounds",
     "overflow",
     "division",
@@ -30,8 +35,10 @@ _INDEX = (
     "specials",
     "padding",
     "outputs",
-    "stale",
+    "residue",
+    "saved_tensors",
     "hints",
+    "promises",
     "assertions",
     "races",
     "lane_conflicts",
@@ -46,54 +53,95 @@ _INDEX = (
     "pointers",
     "descriptors",
     "limits",
-    "fit",
     "sanitizer",
 )
-CHECKS: list[Check] = [import_module(f"{__name__}.{name}").CHECK for name in _INDEX]
-_EXPLAINERS = {name: explainer for check in CHECKS for name, explainer in check.explainers.items()}
-STEADY_FAULTS = {name for name, explainer in _EXPLAINERS.items() if explainer.is_steady}
+
+_UNEXPLAINED: Explainer[Any] = Explainer(dict, lambda launch, fault: None)  # the runtime has a check that we lack
 
 
-def instrument(kernel: Kernel, target: Target) -> list[Source]:
+def _load(name: str) -> Check:
+    return import_module(f"{__name__}.{name}").CHECK
+
+
+@cache
+def _all() -> list[Check]:
+    return list(map(_load, INDEX))
+
+
+@cache
+def fault_facts(name: str) -> Explainer[Any]:
+    """What is known of a fault of the runtime's, or of a taint rule."""
+    return next((check.explainers[name] for check in _all() if name in check.explainers), _UNEXPLAINED)
+
+
+def is_taint(name: str) -> bool:
+    return any(rule.name == name for check in _all() for rule in check.taints)
+
+
+def host_sides(tool: str | None = None) -> Iterator[str]:
+    """Yields the modules that watch the program, for one tool or for any."""
+    for name in (name for name in INDEX if Path(__file__).with_name(name).is_dir()):
+        check = _load(name)
+        if check.host_side and (not tool or any(tool in kind.tools for kind in check.kinds)):
+            yield f"{__name__}.{name}.{check.host_side}"
+
+
+def instrument(kernel: Kernel, target: Target) -> list[TaintOrigin]:
     """Adds to an analysed kernel what its checks need. Returns the sources of its taints, by bit."""
+    from triton_san.analysis.taint import track_taints
 
     def is_reported(kind: Kind) -> bool:
         return target.tool.name.lower() in kind.tools and (kind.by_default or kind.name in target.enabled)
 
-    active = [check for check in CHECKS if not check.kinds or any(map(is_reported, check.kinds))]
+    active = [check for check in _all() if not check.kinds or any(map(is_reported, check.kinds))]
     for check in active:
         check.prepare(kernel, target)
     sources = track_taints(kernel, target, [rule for check in active for rule in check.taints])
-    for check in CHECKS:
+    for check in _all():
         check.instrument(kernel, target)
     return sources
 
 
-def _with_typed_details(launch: LaunchFacts, fault: Fault[object]) -> Fault[object]:
-    name = launch.kernel.sources[fault.cause].cause if fault.name == "taint" else fault.name
-    return replace(fault, name=name, details=msgspec.convert(fault.details, _EXPLAINERS[name].details))
-
-
 def read_faults(launch: LaunchFacts, text: bytes, has_ended: bool) -> list[Fault[object]]:
-    """The faults that the runtime has handed over, but for those that yield to a graver one."""
+    """Decodes the faults that the runtime has handed over."""
+    import msgspec
+
+    from triton_san.diagnosis.facts import Fault
+
+    def with_details(fault: Fault[object]) -> Fault[object]:
+        name = launch.kernel.sources[fault.cause].cause if fault.name == "taint" else fault.name
+        return replace(fault, name=name, details=msgspec.convert(fault.details, fault_facts(name).details))
+
+    decoded = map(with_details, msgspec.json.decode(text, type=list[Fault[object]]))
+    faults = [fault for fault in decoded if not launch.kernel.replays or fault_facts(fault.name).in_replay]
+    for check in _all() if has_ended else ():
+        check.on_end(launch, faults)
+    return faults
+
+
+def gravest(faults: Sequence[Fault[object]]) -> list[Fault[object]]:
+    """The faults of one launch, but for those that yield to a graver one of the same access."""
 
     def accesses(fault: Fault[object]) -> set[tuple[int, int]]:
         return {(fault.site, fault.origin), (fault.cause, fault.other_origin)} - {(-1, UNKNOWN_ORIGIN)}
 
     def yields(fault: Fault[object]) -> bool:
-        graver = _EXPLAINERS[fault.name].yields_to
+        graver = fault_facts(fault.name).yields_to
         return any(other.name == graver and accesses(other) & accesses(fault) for other in faults)
 
-    faults = [_with_typed_details(launch, fault) for fault in msgspec.json.decode(text, type=list[Fault[object]])]
-    if launch.kernel.replays:
-        faults = [fault for fault in faults if _EXPLAINERS[fault.name].in_replay]
-    for check in CHECKS if has_ended else ():
-        check.on_end(launch, faults)
     return [fault for fault in faults if not yields(fault)]
 
 
+def on_timeout(launch: LaunchFacts, seconds: float) -> list[Finding]:
+    return [finding for check in _all() for finding in check.on_timeout(launch, seconds)]
+
+
+def read_logs(logs: Sequence[Path]) -> list[Finding]:
+    return [finding for check in _all() for finding in check.read_logs(logs)]
+
+
 def needs_replay(label: str) -> bool:
-    return any([check.needs_replay(label) for check in CHECKS])
+    return any([check.needs_replay(label) for check in _all()])
 
 
 def in_launch(launch: LaunchFacts, finding: Finding, count: int = 1) -> Finding:
@@ -110,7 +158,7 @@ def in_launch(launch: LaunchFacts, finding: Finding, count: int = 1) -> Finding:
 def explain(launch: LaunchFacts, faults: Sequence[Fault[object]]) -> Iterator[tuple[Finding, Callable[[], str | None]]]:
     """Each finding, and a way to get the sanitizer runtime's own report of it."""
     for fault in faults:
-        explainer = _EXPLAINERS[fault.name]
+        explainer = fault_facts(fault.name)
         if finding := explainer.explain(launch, fault):
             yield in_launch(launch, finding, fault.count), partial(explainer.confirm, launch, fault)
         if implied := explainer.implies(launch, fault):

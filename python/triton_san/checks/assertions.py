@@ -7,13 +7,13 @@ from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis.facts import Fault, LaunchFacts, NoDetails
 from triton_san.ir.core import Builder, Kernel, Op, Value
 from triton_san.ir.rewrite import rewrite
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, ERROR, TSAN, Kind
 from triton_san.target import Target
 
 
 @dataclass(frozen=True)
-class _Facts:
+class _AssertionFacts:
     message: str
 
 
@@ -27,7 +27,7 @@ def _instrument(kernel: Kernel, target: Target) -> None:
 
 
 def _explain(launch: LaunchFacts, fault: Fault[NoDetails]) -> Finding:
-    text = launch.kernel.sites[fault.site].facts_as(_Facts).message
+    text = launch.kernel.sites[fault.site].facts_as(_AssertionFacts).message
     site = launch.site(fault.site, fault.program, lanes=fault.lanes)
     return Finding(
         "assertion",
@@ -39,7 +39,7 @@ def _explain(launch: LaunchFacts, fault: Fault[NoDetails]) -> Finding:
 
 
 CHECK = Check(
-    kinds=[Kind("assertion", ERROR, "A device assertion fails.", ASAN, TSAN)],
+    kinds=[kinds.ASSERTION],
     instrument=_instrument,
     explainers={"assertion": Explainer(NoDetails, _explain)},
 )

@@ -12,8 +12,8 @@ from triton_san.diagnosis.facts import Fault, LaunchFacts, NoDetails
 from triton_san.ir.core import Builder, Kernel, Op, Value, walk
 from triton_san.ir.rewrite import rewrite
 from triton_san.ir.types import I64
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, ERROR, TSAN, Kind
 from triton_san.report.text import counted
 from triton_san.target import Target
 
@@ -30,12 +30,12 @@ _ACCESSES = {
 
 
 @dataclass(frozen=True)
-class _Access(BufferFacts):
+class _AsyncAccess(BufferFacts):
     event_name: str
 
 
 @dataclass(frozen=True)
-class _Stall:
+class _BarrierStall:
     count: int  # of arrivals in each phase; 0 if it isn't initialised
     arrivals: int
     bytes: int
@@ -59,7 +59,7 @@ def _instrument(kernel: Kernel, target: Target) -> None:
 
 
 def _explain_race(launch: LaunchFacts, fault: Fault[NoDetails]) -> Finding:
-    buffer, other = (launch.kernel.sites[site].facts_as(_Access) for site in (fault.site, fault.cause))
+    buffer, other = (launch.kernel.sites[site].facts_as(_AsyncAccess) for site in (fault.site, fault.cause))
     (later, writes, _), (pending, still_writes, remedy) = (_ACCESSES[Async[one.event_name]] for one in (buffer, other))
     verb, still = ("writes" if flag else "reads" for flag in (writes, still_writes))
     return Finding(
@@ -75,7 +75,7 @@ def _explain_race(launch: LaunchFacts, fault: Fault[NoDetails]) -> Finding:
     )
 
 
-def _explain_stall(launch: LaunchFacts, fault: Fault[_Stall]) -> Finding:
+def _explain_stall(launch: LaunchFacts, fault: Fault[_BarrierStall]) -> Finding:
     barrier, stall = launch.kernel.sites[fault.site].facts_as(BufferFacts), fault.details
     lacks = [f"{stall.arrivals} of its {counted(stall.count, 'arrival')}"] * (stall.arrivals > 0)
     lacks += [f"{counted(stall.bytes, 'byte')} that no copy brings"] * (stall.bytes > 0)
@@ -90,16 +90,10 @@ def _explain_stall(launch: LaunchFacts, fault: Fault[_Stall]) -> Finding:
 
 
 CHECK = Check(
-    kinds=[
-        Kind(
-            "async-race",
-            ERROR,
-            "Shared memory is used while an asynchronous operation on it has not been waited for.",
-            TSAN,
-            ASAN,
-            two_sided=True,
-        )
-    ],
+    kinds=[kinds.ASYNC_RACE],
     instrument=_instrument,
-    explainers={"async-race": Explainer(NoDetails, _explain_race), "mbarrier-stall": Explainer(_Stall, _explain_stall)},
+    explainers={
+        "async-race": Explainer(NoDetails, _explain_race),
+        "mbarrier-stall": Explainer(_BarrierStall, _explain_stall),
+    },
 )

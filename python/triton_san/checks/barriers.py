@@ -13,8 +13,8 @@ from triton_san.diagnosis.accesses import Pair, Side, pair_notes, site_of
 from triton_san.diagnosis.facts import Fault, LaunchFacts, lane_name
 from triton_san.ir.core import Builder, Kernel, Op
 from triton_san.ir.rewrite import rewrite
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import TSAN, WARNING, Kind
 from triton_san.report.text import counted
 from triton_san.target import Target
 
@@ -87,15 +87,7 @@ def _explain_overtaking(launch: LaunchFacts, fault: Fault[_Overtaking]) -> Findi
 
 
 CHECK = Check(
-    kinds=[
-        Kind(
-            "missing-barrier",
-            WARNING,
-            "Lanes of one program share memory with no barrier between.",
-            TSAN,
-            two_sided=True,
-        )
-    ],
+    kinds=[kinds.MISSING_BARRIER],
     instrument=_instrument,
     explainers={
         "missing-barrier": Explainer(Pair, _explain, yields_to="early-load"),

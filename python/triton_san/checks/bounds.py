@@ -8,9 +8,10 @@ from triton_san.diagnosis import verdicts
 from triton_san.diagnosis.accesses import stray_finding
 from triton_san.diagnosis.facts import Fault, LaunchFacts, Reach, noun_of
 from triton_san.diagnosis.tensors import TensorFacts
-from triton_san.process import runtime, storages
+from triton_san.hooks import lifetimes
+from triton_san.process import runtime
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, ERROR, TSAN, WARNING, Kind
 from triton_san.report.text import counted
 
 _NULL_PAGE = 4096
@@ -54,7 +55,7 @@ def _was_freed(address: int) -> bool:
 def _stray_pointer(launch: LaunchFacts, fault: Fault[Reach]) -> Finding:
     """For what only the heap could judge."""
     address, through = fault.details.address, f"through {launch.target(fault.origin)}"
-    if lifetime := storages.find_freed(address):
+    if lifetime := lifetimes.find_freed(address):
         message = f"{through} touches a freed storage of {counted(lifetime.size, 'byte')}"
         help = "an address does not keep its tensor alive"
         return stray_finding("use-after-free", launch, fault, message, lifetime.notes(), help, "freed")
@@ -122,23 +123,12 @@ def _ask_asan(launch: LaunchFacts, fault: Fault[Reach]) -> str | None:
 
 
 CHECK = Check(
-    kinds=[
-        Kind(
-            "out-of-bounds",
-            ERROR,
-            "An active lane leaves the storage of the tensor that its pointer comes from.",
-            ASAN,
-            TSAN,
-        ),
-        Kind(
-            "outside-view", WARNING, "An active lane stays in the storage, but on no element of the view passed.", ASAN
-        ),
-        Kind("use-after-free", ERROR, "An active lane touches a storage that has been freed.", ASAN, TSAN),
-        Kind("misaligned-access", ERROR, "An active lane's address is not a multiple of its element size.", ASAN, TSAN),
-    ],
+    kinds=[kinds.OUT_OF_BOUNDS, kinds.OUTSIDE_VIEW, kinds.USE_AFTER_FREE, kinds.MISALIGNED_ACCESS],
     explainers={
-        "out-of-bounds": Explainer(Reach, _out_of_bounds, confirm=_ask_asan, is_steady=True),
-        "outside-view": Explainer(Reach, _outside_view, yields_to="out-of-bounds", is_steady=True),
-        "misaligned-access": Explainer(Reach, _misaligned, is_steady=True),
+        "out-of-bounds": Explainer(
+            Reach, _out_of_bounds, confirm=_ask_asan, is_steady=True, of_addresses=True, derails=True
+        ),
+        "outside-view": Explainer(Reach, _outside_view, yields_to="out-of-bounds", is_steady=True, of_addresses=True),
+        "misaligned-access": Explainer(Reach, _misaligned, is_steady=True, of_addresses=True, derails=True),
     },
 )

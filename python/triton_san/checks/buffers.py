@@ -139,7 +139,7 @@ CHECK = Check(
         )
     ],
     explainers={
-        "buffer-index": Explainer(_Stray, _explain_index),
+        "buffer-index": Explainer(_Stray, _explain_index, of_addresses=True),
         "unwritten-buffer": Explainer(Tainted, _explain_unwritten),
         "buffer-sharing": Explainer(_Meeting, _explain_sharing),
         "buffer-conflict": Explainer(_Meeting, _explain_conflict),

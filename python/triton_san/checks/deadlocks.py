@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis.accesses import value_at
 from triton_san.diagnosis.facts import Fault, LaunchFacts
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, ERROR, TSAN, Kind
 from triton_san.report.text import counted
 
 _WAITERS_NAMED = 4
@@ -43,8 +43,6 @@ def _explain(launch: LaunchFacts, fault: Fault[_Stall]) -> Finding:
 
 
 CHECK = Check(
-    kinds=[
-        Kind("deadlock", ERROR, "Every unfinished program waits on memory that none of them will change.", TSAN, ASAN)
-    ],
+    kinds=[kinds.DEADLOCK],
     explainers={"deadlock": Explainer(_Stall, _explain)},
 )

@@ -106,7 +106,7 @@ def _tell(accesses: dict[Op, Op], builder: Builder, op: Op) -> list[Value]:
 
 
 def _instrument(kernel: Kernel, target: Target) -> None:
-    if target.tool and not target.replay and (accesses := _find_accesses(kernel)):
+    if target.tool and not target.variant.replay and (accesses := _find_accesses(kernel)):
         rewrite(kernel.body, {"san.descriptor": partial(_tell, accesses)})
 
 
@@ -127,7 +127,9 @@ CHECK = Check(
     kinds=[],
     instrument=_instrument,
     explainers={
-        **dict.fromkeys(_WORDINGS, Explainer(_Flaw, _explain)),
-        "descriptor-ragged": Explainer(_Flaw, _explain, yields_to="descriptor-overrun"),
+        **dict.fromkeys(_WORDINGS, Explainer(_Flaw, _explain, of_addresses=True, spans_operations=True)),
+        "descriptor-ragged": Explainer(
+            _Flaw, _explain, yields_to="descriptor-overrun", of_addresses=True, spans_operations=True
+        ),
     },
 )

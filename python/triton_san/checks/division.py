@@ -15,8 +15,8 @@ from triton_san.diagnosis.accesses import (
 from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.ir.core import Kernel, Value, constant_of, under_views
 from triton_san.ir.traits import Trait, names_of
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, ERROR, Kind
 from triton_san.report.text import counted
 
 _DIVISIONS = names_of(Trait.DIVIDES)
@@ -24,7 +24,7 @@ _SUMS = ("tile.addptr", "arith.addi", "arith.subi", "arith.extsi", "san.view")
 
 
 @dataclass(frozen=True)
-class _Facts:
+class _ShiftFacts:
     only_shifted: bool = False  # a quotient moves all lanes of the access alike, and leaves its mask alone
 
 
@@ -40,7 +40,7 @@ def _mark_shifted_accesses(kernel: Kernel, divided: set[Value]) -> None:
         pointer = access.named["pointer"]
         if is_varying(pointer) and access.named.get("mask") not in divided:
             only_shifted = all(part.made_by(*_SUMS) for part in closure([pointer], summands))
-            access.attributes.setdefault("facts", {}).update(vars(_Facts(only_shifted)))
+            access.attributes.setdefault("facts", {}).update(vars(_ShiftFacts(only_shifted)))
 
 
 def _explain(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding:
@@ -53,7 +53,10 @@ def _too_wide(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding | None:
     site, tensor = launch.kernel.sites[fault.site], launch.tensor(fault.origin)
     span = fault.details.highest - fault.details.lowest + site.traits.size
     if not (
-        fault.details.in_address and site.facts_as(_Facts).only_shifted and tensor and 0 < len(tensor.storage) < span
+        fault.details.in_address
+        and site.facts_as(_ShiftFacts).only_shifted
+        and tensor
+        and 0 < len(tensor.storage) < span
     ):
         return None
     spanned, held = span // tensor.size, len(tensor.storage) // tensor.size
@@ -63,11 +66,7 @@ def _too_wide(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding | None:
 
 
 CHECK = Check(
-    kinds=[
-        Kind(
-            "division-by-zero", ERROR, "The result of an integer division by zero reaches an address or a store.", ASAN
-        )
-    ],
+    kinds=[kinds.DIVISION_BY_ZERO],
     taints=[
         TaintRule(
             "division",
@@ -78,5 +77,5 @@ CHECK = Check(
             on_reach=_mark_shifted_accesses,
         )
     ],
-    explainers={"division": Explainer(Tainted, _explain, implies=_too_wide)},
+    explainers={"division": Explainer(Tainted, _explain, implies=_too_wide, derails=True, spans_operations=True)},
 )

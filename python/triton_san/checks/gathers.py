@@ -13,14 +13,14 @@ from triton_san.target import Target
 
 
 @dataclass(frozen=True)
-class _Facts:
+class _GatherFacts:
     axis: int
     extent: int
 
 
-def _facts(gather: Op) -> _Facts:
+def _facts(gather: Op) -> _GatherFacts:
     axis = gather.attributes["axis"]
-    return _Facts(axis, gather.operands[0].type.shape[axis])
+    return _GatherFacts(axis, gather.operands[0].type.shape[axis])
 
 
 def _applies(op: Op, target: Target) -> bool:
@@ -41,7 +41,7 @@ def _is_inside(builder: Builder, gather: Op) -> Value:
 
 
 def _explain(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding:
-    facts = launch.kernel.sites[launch.kernel.sources[fault.cause].site].facts_as(_Facts)
+    facts = launch.kernel.sites[launch.kernel.sources[fault.cause].site].facts_as(_GatherFacts)
     subject = f"a value that tl.gather took from outside its tile, whose axis {facts.axis} ends at {facts.extent - 1},"
     help = "clamp the index, or select such lanes away: a GPU gives them whatever lies there"
     return tainted_finding("out-of-bounds", launch, fault, subject, [], help)

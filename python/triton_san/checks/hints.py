@@ -11,8 +11,8 @@ from triton_san.ir.rewrite import rewrite
 from triton_san.ir.traits import OPERATIONS, Role
 from triton_san.ir.types import BOOL
 from triton_san.ir.views import axis_bits, identity
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, WARNING, Kind
 from triton_san.target import Target
 
 _HOST_ALIGNMENT = 64  # of a tensor here; on a GPU it is more, so a larger claim may be true there
@@ -133,7 +133,7 @@ def _explain_assumption(launch: LaunchFacts, fault: Fault[_Sides]) -> Finding:
 
 
 CHECK = Check(
-    kinds=[Kind("false-hint", WARNING, "A hint to the compiler states something untrue.", ASAN)],
+    kinds=[kinds.FALSE_HINT],
     instrument=_instrument,
     explainers={
         "false-hint": Explainer(_Breach, _explain_hint),

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis.accesses import value_at
 from triton_san.diagnosis.facts import Fault, LaunchFacts, lane_name
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ERROR, TSAN, Kind
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,6 @@ def _explain(launch: LaunchFacts, fault: Fault[_Conflict]) -> Finding:
 
 
 CHECK = Check(
-    kinds=[Kind("lane-conflict", ERROR, "Two lanes of one store write different values to one address.", TSAN)],
+    kinds=[kinds.LANE_CONFLICT],
     explainers={"lane-conflict": Explainer(_Conflict, _explain, is_steady=True)},
 )

@@ -12,8 +12,9 @@ from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis import source
 from triton_san.diagnosis.facts import Fault, LaunchFacts, Reach, noun_of
 from triton_san.diagnosis.tensors import show_value
+from triton_san.report import kinds
+from triton_san.report.dry_run import show_bytes
 from triton_san.report.finding import Finding, Site
-from triton_san.report.kinds import ASAN, ERROR, TSAN, Kind
 
 _OPERATORS = {"+": (ast.Add,), "-": (ast.Sub, ast.USub), "*": (ast.Mult,), "<<": (ast.LShift,)}
 _EXACT = {"+": operator.add, "-": operator.sub, "*": operator.mul, "<<": operator.lshift}
@@ -73,16 +74,18 @@ def _explain(launch: LaunchFacts, fault: Fault[_Wrap]) -> Finding:
     )
 
 
+def _depth(launch: LaunchFacts, fault: Fault[_Wrap]) -> str | None:
+    if not (tensor := launch.tensor(fault.origin)) or not tensor.storage:
+        return None
+    element = tensor.offset_of(fault.details.exact)
+    return f"it meant to reach element {element} of `{tensor.name}`, {show_bytes(abs(element) * tensor.size)} in"
+
+
 CHECK = Check(
-    kinds=[
-        Kind(
-            "integer-overflow",
-            ERROR,
-            "Signed arithmetic wrapped, and changed an active lane's address.",
-            ASAN,
-            TSAN,
-            per_argument=False,
+    kinds=[kinds.INTEGER_OVERFLOW],
+    explainers={
+        "integer-overflow": Explainer(
+            _Wrap, _explain, of_addresses=True, derails=True, blames_cause=True, scale_note=_depth
         )
-    ],
-    explainers={"integer-overflow": Explainer(_Wrap, _explain)},
+    },
 )

@@ -8,10 +8,10 @@ from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis.accesses import Tainted, tainted_finding
 from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.diagnosis.source import without_library
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, WARNING, Kind
 
-_KIND = "padding-in-reduction"
+_KIND = kinds.PADDING_IN_REDUCTION.name
 
 
 def _explain(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding:
@@ -22,7 +22,7 @@ def _explain(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding:
 
 
 CHECK = Check(
-    kinds=[Kind(_KIND, WARNING, "Masked-off lanes change the result of a reduction.", ASAN, by_default=False)],
+    kinds=[kinds.PADDING_IN_REDUCTION],
     prepare=lambda kernel, target: track_padding(kernel),
     taints=[
         TaintRule("padding", lambda op, target: "unpadded" in op.attributes, lambda _, op: op.attributes["unpadded"])

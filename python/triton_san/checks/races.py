@@ -12,8 +12,8 @@ from triton_san.diagnosis.accesses import Pair, Side, pair_notes, site_of
 from triton_san.diagnosis.facts import Fault, LaunchFacts, NoDetails, noun_of
 from triton_san.ir.core import Kernel, walk
 from triton_san.process import runtime
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ERROR, TSAN, WARNING, Kind
 from triton_san.report.recorder import recorder
 from triton_san.report.text import place
 from triton_san.target import Target
@@ -23,7 +23,7 @@ _NAMES = ("data-race", "same-value-race")
 
 
 @dataclass(frozen=True)
-class _Facts:
+class _GridFacts:
     axes: list[int]  # those of the grid that an access's address or mask can depend on
 
 
@@ -46,7 +46,7 @@ def _mark_grid_axes(kernel: Kernel, target: Target) -> None:
     for access in accesses(kernel.body):
         inputs = {access.named["pointer"], access.named.get("mask")}
         axes = [axis for axis in range(3) if not reached[axis].isdisjoint(inputs)]
-        access.attributes.setdefault("facts", {}).update(vars(_Facts(axes)))
+        access.attributes.setdefault("facts", {}).update(vars(_GridFacts(axes)))
 
 
 def _weaknesses(launch: LaunchFacts, fault: Fault[_Race]) -> Iterator[str]:
@@ -66,7 +66,7 @@ def _weaknesses(launch: LaunchFacts, fault: Fault[_Race]) -> Iterator[str]:
 def _advice(launch: LaunchFacts, later: Side, earlier: Side) -> str | None:
     positions = zip(launch.position(later.program), launch.position(earlier.program), strict=True)
     differing = [axis for axis, (a, b) in enumerate(positions) if a != b]
-    used = {axis for side in (later, earlier) for axis in launch.kernel.sites[side.site].facts_as(_Facts).axes}
+    used = {axis for side in (later, earlier) for axis in launch.kernel.sites[side.site].facts_as(_GridFacts).axes}
     if used.isdisjoint(differing):
         return f"the address does not depend on {' or '.join(f'tl.program_id({axis})' for axis in differing)}"
     return None
@@ -144,22 +144,7 @@ def _settle_live_reports(launch: LaunchFacts, faults: Sequence[Fault[object]]) -
 
 
 CHECK = Check(
-    kinds=[
-        Kind(
-            "data-race",
-            ERROR,
-            "Two programs touch one byte, one writes, and nothing orders them.",
-            TSAN,
-            two_sided=True,
-        ),
-        Kind(
-            "same-value-race",
-            WARNING,
-            "Two unordered programs write the same values to one place.",
-            TSAN,
-            two_sided=True,
-        ),
-    ],
+    kinds=[kinds.DATA_RACE, kinds.SAME_VALUE_RACE],
     instrument=_mark_grid_axes,
     explainers={
         "data-race": Explainer(_Race, _explain, confirm=_ask_tsan, is_steady=True),

@@ -7,15 +7,15 @@ from pathlib import Path
 
 from triton_san.checks.check import Check
 from triton_san.diagnosis import verdicts
+from triton_san.report import kinds
 from triton_san.report.finding import Finding, merge_findings
-from triton_san.report.kinds import BOTH, ERROR, Kind
 from triton_san.report.text import printable_lines
 
 _TALLY = re.compile(r"ThreadSanitizer: reported \d+ warnings\n")
 _SUMMARY = re.compile(r"^SUMMARY: (.*)\n?", re.MULTILINE)
 
 
-def read_logs(paths: Iterable[Path]) -> list[Finding]:
+def _read_logs(paths: Iterable[Path]) -> list[Finding]:
     """What the sanitizer runtime printed that no kernel's finding accounts for."""
     findings = []
     for path in paths:
@@ -27,13 +27,4 @@ def read_logs(paths: Iterable[Path]) -> list[Finding]:
     return merge_findings(findings)
 
 
-CHECK = Check(
-    kinds=[
-        Kind(
-            "sanitizer-report",
-            ERROR,
-            "The sanitizer runtime reported a fault of its own, such as one in host code.",
-            BOTH,
-        )
-    ]
-)
+CHECK = Check(kinds=[kinds.SANITIZER_REPORT], read_logs=_read_logs)

@@ -14,8 +14,8 @@ from triton_san.diagnosis import source
 from triton_san.diagnosis.accesses import Tainted, tainted_finding
 from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.ir.core import Builder, Op, Value, constant_of, under_views
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, WARNING, Kind
 from triton_san.target import Target
 
 _SHIFTS = ("arith.shli", "arith.shrsi", "arith.shrui")
@@ -74,14 +74,7 @@ def _explain(launch: LaunchFacts, fault: Fault[Tainted]) -> Finding:
 
 
 CHECK = Check(
-    kinds=[
-        Kind(
-            "shift-out-of-range",
-            WARNING,
-            "A shift by too much, or by less than 0, reaches an address or a store.",
-            ASAN,
-        )
-    ],
+    kinds=[kinds.SHIFT_OUT_OF_RANGE],
     taints=[TaintRule("shift", _may_be_out_of_range, _is_in_range, decided_by=lambda op: op.operands[1])],
-    explainers={"shift": Explainer(Tainted, _explain)},
+    explainers={"shift": Explainer(Tainted, _explain, spans_operations=True)},
 )

@@ -12,15 +12,15 @@ import re
 import struct
 from dataclasses import dataclass, field, replace
 
-from triton_san.abi import UNKNOWN_ORIGIN, Making, Tool
+from triton_san.abi import UNKNOWN_ORIGIN, FloatOpClass, Tool
 from triton_san.analysis.specials import mark_scanned, prepare_replay
 from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis import source
 from triton_san.diagnosis.facts import Fault, LaunchFacts, NoDetails, lane_name, noun_of
 from triton_san.ir.core import Kernel
 from triton_san.process import runtime
+from triton_san.report import kinds
 from triton_san.report.finding import Finding, Site
-from triton_san.report.kinds import ASAN, WARNING, Kind
 from triton_san.report.recorder import recorder
 from triton_san.report.text import place
 from triton_san.target import Target
@@ -39,7 +39,7 @@ _TYPE_NAMES = {"f64": "float64", "f32": "float32", "f16": "float16", "bf16": "bf
 class _Birth:
     site: int
     lane: int
-    making: Making
+    op_class: FloatOpClass
     result: int  # the bits of a double, as are the operands
     operands: list[int]
     parent: _Birth | None = None
@@ -52,7 +52,7 @@ class _Stored:
 
 
 @dataclass(frozen=True)
-class _Facts:
+class _OperationFacts:
     name: str = ""  # of the operation, or of a library's function
     origins: list[int] = field(default_factory=list)  # of a load
 
@@ -66,21 +66,21 @@ def _shown(bits: int) -> str:
 
 
 def _name(launch: LaunchFacts, birth: _Birth) -> str:
-    steps = {Making.TERM: "arith.mulf", Making.SUM: "arith.addf"}  # of a dot or an atomic
-    return steps.get(birth.making) or launch.kernel.sites[birth.site].facts_as(_Facts).name
+    steps = {FloatOpClass.TERM: "arith.mulf", FloatOpClass.SUM: "arith.addf"}  # of a dot or an atomic
+    return steps.get(birth.op_class) or launch.kernel.sites[birth.site].facts_as(_OperationFacts).name
 
 
 def _equation(launch: LaunchFacts, birth: _Birth) -> str:
     """Such as "in lane 7, inf / inf is NaN"."""
     site, name, operands = launch.kernel.sites[birth.site], _name(launch, birth), list(map(_shown, birth.operands))
-    if birth.making == Making.CONVERSION:
+    if birth.op_class == FloatOpClass.CONVERSION:
         expression = f"{operands[0]} as {_TYPE_NAMES.get(site.element, site.element)}"
     elif name in _OPERATORS:
         expression = f" {_OPERATORS[name][0]} ".join(operands)
     else:
         function = re.sub(r"^__nv_(\w+?)f?$|^\w+\.(?:precise_|elementwise_)?", r"\1", name)
         expression = f"{function}({', '.join(operands)})"
-    overflows = math.isinf(_number(birth.result)) and birth.making != Making.CONVERSION and not _is_pole(birth)
+    overflows = math.isinf(_number(birth.result)) and birth.op_class != FloatOpClass.CONVERSION and not _is_pole(birth)
     type = f" in {_TYPE_NAMES.get(site.element, site.element)}" * overflows
     lane = f"in lane {lane_name(birth.lane, site.shape)}, " if site.shape else ""
     return f"{lane}{expression} is {_shown(birth.result)}{type}"
@@ -88,13 +88,13 @@ def _equation(launch: LaunchFacts, birth: _Birth) -> str:
 
 def _is_pole(birth: _Birth) -> bool:
     """Whether an infinity came from a zero, as in `1 / 0` or `rsqrt(0)`."""
-    return birth.making == Making.OTHER and 0 in map(_number, birth.operands)
+    return birth.op_class == FloatOpClass.OTHER and 0 in map(_number, birth.operands)
 
 
 def _site(launch: LaunchFacts, fault: Fault[_Stored], birth: _Birth) -> Site:
-    name = launch.kernel.sites[birth.site].facts_as(_Facts).name
+    name = launch.kernel.sites[birth.site].facts_as(_OperationFacts).name
     wanted: source.Wanted | None = source.operation(_OPERATORS[name][1]) if name in _OPERATORS else None
-    if birth.making == Making.CONVERSION and name != "tile.dot":
+    if birth.op_class == FloatOpClass.CONVERSION and name != "tile.dot":
         wanted = _is_cast
     lanes = [[birth.lane] * 2] if launch.kernel.sites[birth.site].shape else []
     return source.without_library(launch.site(birth.site, fault.program, lanes=lanes, wanted=wanted))
@@ -106,9 +106,9 @@ def _is_cast(node: ast.AST) -> bool:
 
 def _parent_note(launch: LaunchFacts, fault: Fault[_Stored], parent: _Birth) -> str:
     where = place(_site(launch, fault, parent).stack[0])
-    if parent.making != Making.LOAD:
+    if parent.op_class != FloatOpClass.LOAD:
         return f"the infinity overflowed at {where}: {_equation(launch, parent)}"
-    origin, *others = launch.kernel.sites[parent.site].facts_as(_Facts).origins
+    origin, *others = launch.kernel.sites[parent.site].facts_as(_OperationFacts).origins
     return f"the NaN was loaded through {launch.target(UNKNOWN_ORIGIN if others else origin)} at {where}"
 
 
@@ -148,7 +148,7 @@ def _explain(launch: LaunchFacts, fault: Fault[_Stored]) -> Finding:
 
 
 def _instrument(kernel: Kernel, target: Target) -> None:
-    if target.replay:
+    if target.variant.replay:
         prepare_replay(kernel)
     elif target.tool == Tool.ASAN:
         mark_scanned(kernel)
@@ -164,10 +164,7 @@ def _has_suspects(label: str) -> bool:
 
 
 CHECK = Check(
-    kinds=[
-        Kind("nan-origin", WARNING, "An operation makes a NaN that reaches a store.", ASAN),
-        Kind("float-overflow", WARNING, "Finite operands make an infinity that reaches a store.", ASAN),
-    ],
+    kinds=[kinds.NAN_ORIGIN, kinds.FLOAT_OVERFLOW],
     instrument=_instrument,
     needs_replay=_has_suspects,
     explainers={

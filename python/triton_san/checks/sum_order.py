@@ -7,11 +7,11 @@ from triton_san.analysis.flow import accesses
 from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.ir.core import Kernel
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import TSAN, WARNING, Kind
 from triton_san.target import Target
 
-_KIND = "order-dependent-atomic"
+_KIND = kinds.ORDER_DEPENDENT_ATOMIC.name
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def _explain(launch: LaunchFacts, fault: Fault[_Shared]) -> Finding:
 
 
 CHECK = Check(
-    kinds=[Kind(_KIND, WARNING, "Several programs add floats to one address.", TSAN, by_default=False)],
+    kinds=[kinds.ORDER_DEPENDENT_ATOMIC],
     instrument=_instrument,
     explainers={"sum-order": Explainer(_Shared, _explain)},
 )

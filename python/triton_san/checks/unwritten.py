@@ -1,6 +1,6 @@
 """Values that nothing wrote: masked-off lanes that have no `other`, and memory from `torch.empty`.
 
-process/storages.py fills that memory with a pattern, and runtime/checks/unwritten.h marks the lanes that load it.
+hooks/unwritten.py fills that memory with a pattern, and runtime/checks/unwritten.h marks the lanes that load it.
 """
 
 from dataclasses import dataclass, replace
@@ -13,12 +13,13 @@ from triton_san.diagnosis.accesses import Tainted, source_origin, tainted_findin
 from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.ir.core import Builder, Op, Value
 from triton_san.ir.views import identity
+from triton_san.report import kinds
 from triton_san.report.finding import Finding
-from triton_san.report.kinds import ASAN, ERROR, WARNING, Kind
+from triton_san.report.kinds import WARNING
 from triton_san.report.text import place
 from triton_san.target import Target
 
-_KIND = "uninitialized-value"
+_KIND = kinds.UNINITIALIZED_VALUE.name
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ def _gives_values(op: Op) -> bool:
 def _may_read_unwritten(op: Op, target: Target) -> object:
     """Any other atomic builds on what it finds, which the runtime reports there."""
     only_reads = op.attributes.get("operation") in (Operation.LOAD, Operation.ATOMIC_LOAD, Operation.EXCHANGE)
-    return _gives_values(op) and only_reads and op.attributes["origins"] & target.unwritten
+    return _gives_values(op) and only_reads and op.attributes["origins"].intersection(target.variant.unwritten)
 
 
 def _masked_lanes_rule(name: str, writes: bool) -> TaintRule:
@@ -92,21 +93,14 @@ def _explain_update(launch: LaunchFacts, fault: Fault[_Update]) -> Finding:
 
 
 CHECK = Check(
-    kinds=[
-        Kind(
-            _KIND,
-            ERROR,
-            "A value that nothing wrote reaches an address or a store; a warning for a masked-off lane.",
-            ASAN,
-        )
-    ],
+    kinds=[kinds.UNINITIALIZED_VALUE],
     taints=[
         _masked_lanes_rule("masked", writes=False),
         _masked_lanes_rule("masked-atomic", writes=True),
         TaintRule("unwritten", _may_read_unwritten, _was_written, any_bits=True),
     ],
     explainers={
-        "masked": Explainer(Tainted, _explain_masked),
+        "masked": Explainer(Tainted, _explain_masked, spans_operations=True),
         "masked-atomic": Explainer(Tainted, _explain_masked_atomic),
         "unwritten": Explainer(Tainted, _explain_load),
         "unwritten-update": Explainer(_Update, _explain_update),

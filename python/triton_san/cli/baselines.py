@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from triton_san.cli.command import Outcome
+from triton_san.cli.command import CommandResult
 from triton_san.report import baseline
 from triton_san.report.finding import Finding, Report, merge_findings
 from triton_san.report.suppressions import is_sought
@@ -108,7 +108,7 @@ class Baseline:
         sections = report.sections | {"baseline": baseline.to_section(known, unmatched)}
         return replace(report, findings=list(filter(None, map(self.screen, report.findings))), sections=sections)
 
-    def write(self, outcome: Outcome, report: Report) -> None:
+    def write(self, outcome: CommandResult, report: Report) -> None:
         """Keeps the entries that still match, with their reasons, and those that the run can't speak for."""
         has_failed_early = outcome.status > _SIGNALLED or (outcome.status and not report.launches)
         if not outcome.is_cut_short and not has_failed_early:

@@ -16,11 +16,11 @@ from triton_san.cli.options import TOOLS, USAGE_STATUS
 from triton_san.installation import InstallationError
 from triton_san.report import unused_suppressions
 from triton_san.report.finding import Report, merge_reports
-from triton_san.report.kinds import ERROR
+from triton_san.report.kinds import ERROR, KINDS, Fact
 from triton_san.report.suppressions import is_suppressed
 
 _CHUNK_BYTES = 1 << 16
-_DERAILED = ("out-of-bounds", "misaligned-access")
+_DERAILED = [kind.name for kind in KINDS.values() if Fact.FOLLOWS_BAD_ADDRESS in kind.facts]
 
 
 class _Input:
@@ -81,7 +81,7 @@ def _echoes(report: Report) -> list[list[str]]:
     return [[kind, f"{frame.file}:{frame.line}"] for frame in frames for kind in _DERAILED]
 
 
-def _run_one(options: dict[str, Any], echoes: list[list[str]], feed: Feed, stdin: int | None) -> command.Outcome:
+def _run_one(options: dict[str, Any], echoes: list[list[str]], feed: Feed, stdin: int | None) -> command.CommandResult:
     """The echoes are not the user's suppressions, so the report neither counts nor lists them."""
     outcome = command.run(
         argparse.Namespace(**options | {"suppressions": options["suppressions"] + echoes}), feed, stdin
@@ -94,8 +94,8 @@ def _run_one(options: dict[str, Any], echoes: list[list[str]], feed: Feed, stdin
     return replace(outcome, report=unused_suppressions.with_section(report, options))
 
 
-def run(options: argparse.Namespace, feed: Feed) -> command.Outcome:
-    outcomes: list[command.Outcome] = []
+def run(options: argparse.Namespace, feed: Feed) -> command.CommandResult:
+    outcomes: list[command.CommandResult] = []
     unchecked, given = [], _Input()
     for tool in TOOLS:
         if any(outcome.is_cut_short for outcome in outcomes):
@@ -110,7 +110,9 @@ def run(options: argparse.Namespace, feed: Feed) -> command.Outcome:
                 echoes = _echoes(outcomes[0].report) if outcomes else []
                 outcomes.append(_run_one(vars(options) | {"tool": tool}, echoes, feed, stdin))
         except (InstallationError, OSError) as error:  # it must not cost the other run's findings
-            outcomes.append(command.Outcome(USAGE_STATUS, Report(tool, unchecked=[str(error)]), is_cut_short=True))
+            outcomes.append(
+                command.CommandResult(USAGE_STATUS, Report(tool, unchecked=[str(error)]), is_cut_short=True)
+            )
     for outcome in (one for one in outcomes if one.status):  # the first run's own output is far above by now
         feed.say(f"triton-san all: under {outcome.report.tool}, the command ended with status {outcome.status}\n")
     report = _join([outcome.report for outcome in outcomes])
@@ -120,4 +122,4 @@ def run(options: argparse.Namespace, feed: Feed) -> command.Outcome:
     statuses = [outcome.status for outcome in outcomes]
     is_cut_short = outcomes[-1].is_cut_short
     status = (statuses[-1] if is_cut_short else 0) or next(filter(None, statuses), 0)
-    return command.Outcome(status, replace(report, unchecked=report.unchecked + unchecked), is_cut_short)
+    return command.CommandResult(status, replace(report, unchecked=report.unchecked + unchecked), is_cut_short)

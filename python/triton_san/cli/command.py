@@ -11,6 +11,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
+from triton_san import checks
 from triton_san.cli import debugger, exploring, guard, workspace
 from triton_san.cli.environment import child_environment, users_log
 from triton_san.cli.feed import Feed
@@ -30,7 +31,7 @@ _LOG = "runtime"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CommandResult:
     status: int  # the command's own, or 0 if --halt ended it
     report: Report
     is_cut_short: bool = False  # it could not start, or --halt or a signal to triton-san ended it
@@ -85,11 +86,7 @@ def _copy_logs(directory: Path, tool: str) -> None:
 
 def _sanitizer_findings(directory: Path) -> list[Finding]:
     logs = sorted(directory.glob(f"{_LOG}.*"))
-    if not logs:
-        return []
-    from triton_san.checks.sanitizer import read_logs  # a clean run need not load the checks
-
-    return read_logs(logs)
+    return checks.read_logs(logs) if logs else []  # a clean run need not load the checks
 
 
 def _why_incomplete(status: int, was_interrupted: bool, was_halted: bool) -> str | None:
@@ -100,7 +97,7 @@ def _why_incomplete(status: int, was_interrupted: bool, was_halted: bool) -> str
     return "the rest of the command, which was interrupted" if was_interrupted else None
 
 
-def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Outcome:
+def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> CommandResult:
     command = [
         sys.executable if options.command[0] in ("python", "python3") else options.command[0],
         *options.command[1:],
@@ -135,7 +132,7 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Ou
                 file=sys.stderr,
             )
             report = Report(options.tool, unchecked=["the command could not be started"])
-            return Outcome(_NOT_FOUND if missing else _NOT_RUNNABLE, report, is_cut_short=True)
+            return CommandResult(_NOT_FOUND if missing else _NOT_RUNNABLE, report, is_cut_short=True)
         watch(child.pid)
         heard: set[int] = set()
         with feed.following(directory):
@@ -156,4 +153,4 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Ou
             report = replace(report, unchecked=[*report.unchecked, reason])
         if sandbox and (changes := list(unsaved.settle(sandbox))):
             report = replace(report, sections=sections.join([report.sections, {"unsaved": changes}]))
-        return Outcome(status, unused_suppressions.with_section(report, vars(options)), bool(heard or halted))
+        return CommandResult(status, unused_suppressions.with_section(report, vars(options)), bool(heard or halted))

@@ -14,13 +14,13 @@ from pathlib import Path
 from triton_san import __version__
 from triton_san.installation import NATIVE, InstallationError, llvm, native_file
 from triton_san.isolation.sandbox import Sandbox
-from triton_san.report import json_format
+from triton_san.report import json_format, kinds
 from triton_san.report.finding import Report
 
 SUPPORTED_TRITONS = ("3.6", "3.7", "3.8", "3.9")
 
 SUPPORTED_TORCHES = ("2.10", "2.11", "2.12", "2.13", "2.14", "2.15", "2.16")
-_EXPECTED = {"asan": "out-of-bounds", "tsan": "data-race"}
+_EXPECTED = {"asan": kinds.OUT_OF_BOUNDS.name, "tsan": kinds.DATA_RACE.name}
 _PROBE_SECONDS = 600
 _LINES_SHOWN = 8
 _ALLOCATOR = re.compile(r"[^\s:]*(?:(?:je|tc|mi|sn|tbb|rp|hardened_)malloc|hoard)[^\s:]*")

@@ -1,4 +1,4 @@
-"""The command's own part in `--explore` and `--input`. The rest happens inside pytest; see explore/plugin.py."""
+"""The command's own part in `--explore` and `--input`. The rest is in explore/runners/."""
 
 import argparse
 from dataclasses import replace
@@ -7,7 +7,7 @@ from triton_san.report.finding import Report
 
 
 def check_input(text: str) -> str:
-    from triton_san.explore import variant
+    from triton_san.explore.engine import variant
 
     return str(variant.parse(text))
 
@@ -15,7 +15,7 @@ def check_input(text: str) -> str:
 def check_limits(options: argparse.Namespace) -> None:
     """Raises ValueError for a wrong table, before the run."""
     if hasattr(options, "explore_table"):
-        from triton_san.explore import limits
+        from triton_san.explore.engine import limits
 
         limits.read_table(options.explore_table)
 

@@ -52,7 +52,7 @@ def _run(options: argparse.Namespace, arguments: Sequence[str]) -> int:
     feed = Feed(options, baseline.screen if baseline else None)
     try:
         run = both.run if options.tool == "all" else command.run
-        outcome = command.Outcome(0, merged) if merged else run(options, feed)
+        outcome = command.CommandResult(0, merged) if merged else run(options, feed)
     except (InstallationError, OSError) as error:
         outputs.write(Report(options.tool, unchecked=[str(error)]), options)
         raise

@@ -21,7 +21,7 @@ TOOLS = {
 USAGE_STATUS = 2
 
 
-class _Parser(argparse.ArgumentParser):
+class _OptionParser(argparse.ArgumentParser):
     def format_help(self) -> str:
         tool = self.prog.rpartition(" ")[2]
         kinds = [
@@ -177,7 +177,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = _Parser(
+    parser = _OptionParser(
         prog="triton-san",
         description="Runs a program's Triton kernels on the CPU, and reports their faults.",
         allow_abbrev=False,

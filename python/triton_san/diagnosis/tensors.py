@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from triton_san.hooks.lifetimes import Lifetime
 from triton_san.ir.types import FLOAT_FORMATS
-from triton_san.process.storages import Lifetime
 from triton_san.report.finding import Frame
 
 

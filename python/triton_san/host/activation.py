@@ -1,6 +1,7 @@
 """Prepares a process under the triton-san command. One that never imports torch or Triton pays almost nothing."""
 
 from functools import cache
+from importlib import import_module
 
 from triton_san import settings
 from triton_san.host import compiled, knobs
@@ -8,20 +9,20 @@ from triton_san.patching.imports import after_import, before_import, import_with
 
 
 def _adapt_torch() -> None:
-    from triton_san.host import allocations
+    from triton_san import checks
+    from triton_san.hooks import allocations, backward, calls
 
     chosen = settings.current()
     if chosen.cuda:
-        from triton_san.host import cuda
+        from triton_san.device.install import install
 
-        cuda.install()
+        install()
         compiled.install()
     allocations.install(chosen.tool)
-    if chosen.tool == "asan":
-        from triton_san.host import outputs, saved_tensors
-
-        outputs.install()
-        saved_tensors.install()
+    calls.install()
+    backward.patches.apply()
+    for module in checks.host_sides(chosen.tool):
+        import_module(module).install()
     if chosen.dry_run:
         from triton_san.host.dry import session
 
@@ -31,15 +32,21 @@ def _adapt_torch() -> None:
 def _adapt_triton() -> None:
     import triton
 
-    from triton_san.host import autotune, definitions, fit
+    from triton_san.host import autotune, definitions, shared_memory
     from triton_san.launch.driver import CPUDriver
 
     autotune.patches.apply()
-    fit.patches.apply()
+    shared_memory.patches.apply()
     definitions.patches.apply()
     for name, backend in list(triton.backends.backends.items()):
         if backend.driver is not CPUDriver:
             del triton.backends.backends[name]
+
+
+def _load_without_driver() -> None:
+    from triton_san.process.runtime import without_driver
+
+    without_driver()
 
 
 def _adapt_notebook() -> None:
@@ -61,7 +68,7 @@ def activate() -> None:
     import_without_collecting("triton")
     import_without_collecting("tilelang")
     if settings.current().cuda:
-        before_import("torch", compiled.without_driver)
+        before_import("torch", _load_without_driver)
     after_import("ipykernel.zmqshell", _adapt_notebook)
     after_import("torch", _adapt_torch)
     after_import("tilelang", _adapt_tilelang)

@@ -11,7 +11,7 @@ import math
 import time
 from collections.abc import Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 from weakref import WeakSet
 
@@ -22,14 +22,14 @@ from triton.runtime.autotuner import Config, Heuristics
 from triton.runtime.errors import OutOfResources
 
 from triton_san import settings
-from triton_san.host import fit
 from triton_san.host.definitions import name_config, note_configs
+from triton_san.launch import tuning
 from triton_san.patching import Patches
 from triton_san.process.progress import Progress, ticking
-from triton_san.report.recorder import autotune_config, recorder
+from triton_san.report.recorder import recorder
 
 if TYPE_CHECKING:
-    from triton_san.host.snapshots import Snapshot
+    from triton_san.launch.trials import Snapshot
 
 _REJECTIONS = (CompileTimeAssertionFailure, OutOfResources)  # Triton passes over a config that raises one of these
 _GPU_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
@@ -42,31 +42,22 @@ patches = Patches()
 _used: WeakSet[Any] = WeakSet()  # the tuners that have chosen a config
 
 
-@contextmanager
-def naming(config: Config) -> Iterator[None]:
-    token = autotune_config.set(name_config(config))
-    try:
-        yield
-    finally:
-        autotune_config.reset(token)
-
-
-class _Call:
+class TunerCall:
     """One call of an autotuned kernel."""
 
     def __init__(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.tuner, self.args, self.kwargs = tuner, args, kwargs
         self.named = dict(zip(tuner.arg_names, args, strict=False)) | kwargs
-        self.compiled: dict[Hashable, tuple[Config, Any]] = {}  # by `_essence`
+        self.compiled: dict[Hashable, tuple[Config, Any]] = {}  # by `_fingerprint`
 
     def key(self) -> tuple[Any, ...]:
-        """As Triton makes it, because libraries fill `cache` themselves."""
+        """The key of the tuner's cache, as Triton makes it, because libraries fill that cache themselves."""
         arguments = {name: value for name, value in self.named.items() if name in self.tuner.arg_names}
         values = [arguments[name] for name in self.tuner.keys if name in arguments]
         return *values, *(str(value.dtype) for value in arguments.values() if hasattr(value, "dtype"))
 
-    def _essence(self, config: Config) -> Hashable:
-        """Configs with equal essences give one kernel, unless its code asks for the number of warps."""
+    def _fingerprint(self, config: Config) -> Hashable:
+        """What a config changes in the kernel. Equal configs give one kernel, unless that reads its warps."""
         values, inner = self.named | config.all_kwargs(), self.tuner.fn
         while isinstance(inner, Heuristics):
             for name, heuristic in inner.values.items():
@@ -83,10 +74,10 @@ class _Call:
         if conflicts := self.kwargs.keys() & config.kwargs.keys():
             raise ValueError(f"Conflicting meta-parameters: {', '.join(conflicts)} are also set by an autotune config.")
         options = self.kwargs | config.all_kwargs()
-        twin, kernel = self.compiled.get(self._essence(config), (None, None)) if self.compiled else (None, None)
+        twin, kernel = self.compiled.get(self._fingerprint(config), (None, None)) if self.compiled else (None, None)
         if twin and not _reads_warps(kernel):
             options |= {name: value for name, value in twin.all_kwargs().items() if name in _GPU_OPTIONS}
-        with naming(config):
+        with tuning.naming(name_config(config)):
             return self.tuner.fn.run(*self.args, **options)
 
     def launch(self, config: Config) -> Any:
@@ -109,16 +100,16 @@ class _Call:
                 return False
             raise
         self.tuner.post_hook(arguments, exception=None)
-        self.compiled.setdefault(self._essence(config), (config, kernel))
+        self.compiled.setdefault(self._fingerprint(config), (config, kernel))
         note_configs(self.tuner, [config], have_run=True)
         return True
 
     def _compile_ahead(self, configs: list[Config]) -> None:
-        """A hook may change the arguments, such as a descriptor's block, so configs with one must wait for it."""
+        """Compiles configs in parallel, but for those with a hook, which may change the arguments."""
         distinct: dict[Hashable, Config] = {}
         for config in configs:
             if not config.pre_hook and not self.tuner.user_defined_pre_hook:
-                distinct.setdefault(self._essence(config), config)
+                distinct.setdefault(self._fingerprint(config), config)
 
         def compile_one(config: Config) -> Any:
             with suppress(Exception):  # its launch raises it again, between the hooks
@@ -132,13 +123,13 @@ class _Call:
         finally:
             pool.shutdown(cancel_futures=True)
         pairs = zip(distinct.items(), kernels, strict=True)
-        self.compiled = {essence: (config, kernel) for (essence, config), kernel in pairs if kernel is not None}
+        self.compiled = {fingerprint: (config, kernel) for (fingerprint, config), kernel in pairs if kernel is not None}
 
     def _repeats(self, config: Config) -> bool:
         """Whether another config's launch does all that this one's would."""
         if config.pre_hook or self.tuner.user_defined_pre_hook or self.tuner.user_defined_post_hook:
             return False
-        twin, kernel = self.compiled.get(self._essence(config), (config, None))
+        twin, kernel = self.compiled.get(self._fingerprint(config), (config, None))
         return twin is not config and not _reads_warps(kernel)
 
     def _try_each(self, configs: list[Config], snapshot: Snapshot) -> dict[Config, list[float]]:
@@ -147,19 +138,22 @@ class _Call:
         with Progress(self.tuner.base_fn.__name__) as progress:
             for number, config in enumerate(trials, 1):
                 progress.show(f"autotune config {number} of {len(trials)}")
-                with snapshot.undoing():
+                with snapshot.trial():
                     timings[config] = _USABLE if self.trial(config) else _REJECTED
         note_configs(self.tuner, [config for config in configs if timings[config] is _USABLE], have_run=True)
         return timings
 
-    def judging(self) -> AbstractContextManager[None]:
-        from triton_san.host import residue
-
-        return nullcontext() if self.kwargs.get("warmup") else residue.judging(self.tuner, self.named)
+    @contextmanager
+    def tuning(self) -> Iterator[None]:
+        """The block in which the tuner tries its configs, and launches the one that it chose."""
+        with ExitStack() as until_launched:
+            if not self.kwargs.get("warmup"):
+                tuning.tuning_began.emit(self, until_launched)
+            yield
 
     def sweep(self) -> dict[Config, list[float]]:
         """Tries every config, and leaves the choice to a subclass."""
-        from triton_san.host.snapshots import Snapshot
+        from triton_san.launch.trials import Snapshot
 
         self.tuner.nargs = dict(zip(self.tuner.arg_names, self.args, strict=False))
         configs = list(self.tuner.prune_configs(self.kwargs))
@@ -168,7 +162,7 @@ class _Call:
 
     def tune(self) -> tuple[Config, Any]:
         """The chosen config, and what its launch returned."""
-        from triton_san.host.snapshots import Snapshot
+        from triton_san.launch.trials import Snapshot
 
         first, *others = configs = list(self.tuner.prune_configs(self.kwargs))
         timings = self.tuner.configs_timings = dict.fromkeys(configs, _USABLE)
@@ -213,14 +207,14 @@ def _reads_warps(kernel: Any) -> bool:
     return getattr(getattr(kernel, "metadata", None), "reads_warps", True)
 
 
-def _choose_and_launch(call: _Call) -> Any:
+def _choose_and_launch(call: TunerCall) -> Any:
     tuner = call.tuner
     if len(tuner.configs) == 1:
         return call.launch(tuner.configs[0])
     if (key := call.key()) in tuner.cache:
         return call.launch(tuner.cache[key])
     start = time.monotonic()
-    with call.judging():
+    with call.tuning():
         tuner.cache[key], kernel = call.tune()
     tuner.bench_time = time.monotonic() - start
     if knobs.autotuning.print:
@@ -230,16 +224,13 @@ def _choose_and_launch(call: _Call) -> Any:
 
 @patches.wrap(f"{_TUNER}.run", "check every autotune config, and time none")
 def _run(stock: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
-    call = _Call(tuner, args, kwargs)
+    call = TunerCall(tuner, args, kwargs)
     tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-    if settings.current().fit:
-        fit.check_configs(call)
+    tuning.tuner_called.emit(call)
     try:
         kernel = _choose_and_launch(call)
     except OutOfResources as error:
-        from triton_san.launch.conditions import report_excess
-
-        report_excess(tuner.base_fn.__name__, error.name, error.required, error.limit, len(tuner.configs))
+        tuning.tuner_exhausted.emit(call, error)
         raise
     tuner.nargs = None
     _note_choice(tuner)
@@ -247,7 +238,7 @@ def _run(stock: Any, tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def forget_choices() -> None:
-    """Every kernel is tuned again at its next launch."""
+    """Has every kernel tuned again at its next launch."""
     for tuner in _used:
         if type(tuner.cache) is dict:  # a subclass's own kind may be the user's database
             tuner.cache.clear()
@@ -267,7 +258,7 @@ def _swept(tuner: Any) -> dict[Hashable, dict[Config, list[float]]]:
     return vars(tuner).setdefault("_triton_san_swept", {})
 
 
-def _sweep(call: _Call) -> None:
+def _sweep(call: TunerCall) -> None:
     tuner, key = call.tuner, call.key()
     _swept(tuner)[key] = {}
     try:
@@ -289,8 +280,8 @@ def _watch_subclasses(stock: Any) -> Any:
         @functools.wraps(run)
         def sweep_and_run(tuner: Any, /, *args: Any, **kwargs: Any) -> Any:
             sweeps = len(tuner.configs) > 1 and settings.current().autotune == "all" and not kwargs.get("warmup")
-            if sweeps and (call := _Call(tuner, args, kwargs)).key() not in _swept(tuner):
-                with call.judging():
+            if sweeps and (call := TunerCall(tuner, args, kwargs)).key() not in _swept(tuner):
+                with call.tuning():
                     _sweep(call)
                     kernel = run(tuner, *args, **kwargs)
             else:
@@ -306,16 +297,16 @@ def _watch_subclasses(stock: Any) -> Any:
 @patches.wrap(f"{_TUNER}._bench", "check the configs of a subclass that has its own `run`")
 def _bench(stock: Any, tuner: Any, /, *args: Any, config: Config, **kwargs: Any) -> list[float]:
     """Equal times make the subclass choose the first config."""
-    from triton_san.host.snapshots import Snapshot
+    from triton_san.launch.trials import Snapshot
 
-    call = _Call(tuner, args, kwargs)
-    if not fit.fits_all(call, config):
+    call = TunerCall(tuner, args, kwargs)
+    if any(veto(call, config) for veto in tuning.vetoes):
         return _REJECTED
     timings = _swept(tuner).setdefault(call.key(), {})
     if config not in timings:
         if settings.current().autotune == "first" and _USABLE in timings.values():
             return _PASSED_OVER
-        with Snapshot(call.named.values()).undoing():
+        with Snapshot(call.named.values()).trial():
             timings[config] = _USABLE if call.trial(config) else _REJECTED
     return timings[config]
 

@@ -8,6 +8,7 @@ from typing import Any
 from triton_san import settings
 from triton_san.frontends.triton import lines
 from triton_san.launch import coverage
+from triton_san.launch.tuning import describe_config
 from triton_san.patching import Patches
 from triton_san.report.suppressions import matches
 
@@ -51,8 +52,7 @@ def _name_of(node: ast.expr) -> str:
 
 
 def name_config(config: Any) -> str:
-    shown = {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
-    return ", ".join(f"{name}={value}" for name, value in shown.items())
+    return describe_config({**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages})
 
 
 def note_configs(tuner: Any, configs: Iterable[Any], have_run: bool) -> None:

@@ -2,6 +2,7 @@
 
 from importlib import import_module
 
+from triton_san import checks
 from triton_san.host import compiled
 from triton_san.patching import TABLE, Patch
 
@@ -10,38 +11,39 @@ MODULES = (
     "compile.generation",
     "compile.nvidia",
     "frontends.triton.generator",
-    "host.allocations",
+    "hooks.allocations",
+    "hooks.backward",
+    "hooks.calls",
+    "device.distributed",
+    "device.fakes",
+    "device.frameworks",
+    "device.generic",
+    "device.graphs",
+    "device.namespace",
+    "device.precision",
+    "device.replacements",
+    "device.unseen",
     "host.autotune",
     "host.compiled.eager",
-    *(f"host.compiled.{name}" for name in compiled.PATCHING),
-    "host.cuda.backward",
-    "host.cuda.distributed",
-    "host.cuda.fakes",
-    "host.cuda.frameworks",
-    "host.cuda.generic",
-    "host.cuda.graphs",
-    "host.cuda.namespace",
-    "host.cuda.precision",
-    "host.cuda.replacements",
-    "host.cuda.strays",
-    "host.cuda.unseen",
     "host.definitions",
     "host.dry.comparisons",
     "host.dry.session",
-    "host.fit",
-    "host.interception",
     "host.knobs",
     "host.notebook",
-    "host.outputs",
-    "host.saved_tensors",
+    "host.shared_memory",
     "host.tilelang.patches",
+    *(f"host.compiled.{name}" for name in compiled.PATCHING),
 )
 
 
+def all_modules() -> list[str]:
+    return [*(f"triton_san.{name}" for name in MODULES), *checks.host_sides()]
+
+
 def all_patches() -> list[Patch]:
-    """Importing a module declares its patches, and applies none."""
-    for name in MODULES:
-        import_module(f"triton_san.{name}")
+    """Imports the modules, which declares their patches and applies none, and returns the table."""
+    for name in all_modules():
+        import_module(name)
     return TABLE
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import os
-import sys
 import time
 from collections.abc import Generator
 from typing import Any
@@ -12,12 +11,13 @@ from typing import Any
 import pytest
 
 from triton_san import settings
+from triton_san.process import state
 from triton_san.report import mailbox, text
 from triton_san.report.finding import Finding
 from triton_san.report.kinds import ERROR, KINDS, parse_kind
 from triton_san.report.recorder import recorder
 
-_FOR_EXPLORING = ("limits", "contiguous", "explore", "budget")  # explore/plugin.py reads these
+_FOR_EXPLORING = ("limits", "contiguous", "explore", "budget")  # explore/runners/pytest/plugin.py reads these
 
 
 def _read_markers(item: pytest.Item) -> tuple[set[str], set[str]]:
@@ -67,8 +67,7 @@ class Judge:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_setup(self, item: pytest.Item) -> None:
         self._awaited, self._excused = set(), set()
-        if residence := sys.modules.get("triton_san.host.cuda.residence"):
-            residence.begin_test()
+        state.test_began.emit()
         try:
             expected, ignored = _read_markers(item)
         except (TypeError, ValueError) as error:

@@ -19,4 +19,4 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(judge, "triton-san-judge")
         config.add_cleanup(judge.close)
         if chosen.explore or chosen.input:
-            config.pluginmanager.import_plugin("triton_san.explore.plugin")
+            config.pluginmanager.import_plugin("triton_san.explore.runners.pytest.plugin")

@@ -192,13 +192,17 @@ class Overlay:
                 log.write(os.fsencode(path) + b"\0")
         return self.root + path
 
+    def _touched(self) -> list[str]:
+        with suppress(FileNotFoundError), open(self._log, "rb") as log:
+            return os.fsdecode(log.read()).split("\0")[:-1]
+        return []
+
+    def new_folders(self) -> list[str]:
+        return [path for path in self._touched() if os.path.isdir(self.root + path) and not os.path.lexists(path)]
+
     def changes(self) -> Iterator[tuple[str, str | None]]:
         """Each file that differs from the real one, with where its contents are, or None if it was removed."""
-        if not os.path.exists(self._log):
-            return
-        with open(self._log, "rb") as log:
-            paths = os.fsdecode(log.read()).split("\0")[:-1]
-        for path in paths:
+        for path in self._touched():
             ours = self._locate(path)
             if not os.path.lexists(self.root + path):
                 yield from [(path, None)] if os.path.lexists(path) else []

@@ -117,9 +117,10 @@ class Sandbox:
         """Processes that were started inside stay there."""
         os.access(REQUEST, os.F_OK)
 
-    def changes(self) -> list[tuple[str, str | None]]:
-        """See `Overlay.changes`."""
-        return list(Overlay(str(self.folder), self._writable).changes())
+    @property
+    def overlay(self) -> Overlay:
+        """The files as the processes inside have left them."""
+        return Overlay(str(self.folder), self._writable)
 
     def refusals(self) -> list[str]:
         """What the processes tried that could not be allowed. Each completes "it tried to"."""

@@ -38,7 +38,7 @@ def _save(path: str, contents: str) -> bool:
 
 def settle(sandbox: Sandbox) -> Iterator[dict[str, str]]:
     """Saves the harmless files, and yields the report's entry for each other change. Call it from outside."""
-    for path, contents in sandbox.changes():
+    for path, contents in list(sandbox.overlay.changes()):
         if "__pycache__" in path:
             continue
         if not (contents and _is_harmless(path, Path(contents), sandbox.folder.parent) and _save(path, contents)):

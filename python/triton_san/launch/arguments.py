@@ -16,9 +16,13 @@ import torch
 from triton_san.abi import TensorHeader, Use
 from triton_san.description import Description
 from triton_san.diagnosis.tensors import TensorFacts
+from triton_san.hooks import lifetimes
+from triton_san.hooks.storages import ATTRIBUTE, BLANK
+from triton_san.hooks.unwritten import (
+    find_unwritten,
+)
 from triton_san.ir.types import FLOAT_FORMATS
-from triton_san.process import storages
-from triton_san.report.finding import Frame
+from triton_san.launch import events
 
 _READS_OLD_VALUES = ~int(Use.WRITES)
 _LOADS = int(Use.READS | Use.READS_ATOMICALLY)
@@ -146,8 +150,8 @@ def tensor_facts(name: str, argument: Any) -> TensorFacts:
             size,
             begin + tensor.storage_offset() * size,
             range(begin, begin + (begin and storage.nbytes())),
-            storages.allocated_at(storage),
-            storages.freed_lifetime(storage),
+            lifetimes.allocated_at(storage),
+            lifetimes.freed_lifetime(storage),
             stand_in=""
             if storage.device.type != "meta"
             else "meta"
@@ -157,15 +161,15 @@ def tensor_facts(name: str, argument: Any) -> TensorFacts:
 
 
 class Packer:
+    """Turns the arguments of one kernel's launches into the words that the runtime takes."""
+
     def __init__(self, parameters: list[Parameter], description: Description, follows_unwritten: bool) -> None:
         self.tensors = [
             parameter for parameter, element in zip(parameters, description.parameters, strict=True) if element == "ptr"
         ]
         self.written = [tensor for tensor, use in zip(self.tensors, description.uses, strict=False) if use & WRITING]
-        root = description.functions[-1] if description.functions else None
-        kernel = description.name, Frame(root.name, root.file, root.line) if root else None
         pointers = (
-            (origin, use, storages.Receiver(*kernel, tensor.name, bool(use & WRITING)) if follows_unwritten else None)
+            (origin, use, (description, tensor.name, bool(use & WRITING)) if follows_unwritten else None)
             for origin, (tensor, use) in enumerate(zip(self.tensors, description.uses, strict=False))
         )
         self._steps = [
@@ -195,10 +199,12 @@ class Packer:
                 storage, data = tensor.untyped_storage(), _data_pointer(tensor)
                 values.append(data if tensor is argument else argument.data_ptr())
                 pattern = window = 0
-                is_marked = receiver and storages.give(storage, receiver)
-                if is_marked and use & _READS_OLD_VALUES and (state := storages.find_unwritten(storage)):
-                    pattern, window = state.pattern & _ALL_BITS, state.window
-                    unwritten += (origin,) * bool(use & _LOADS)
+                if receiver and getattr(storage, ATTRIBUTE, BLANK).unwritten:
+                    for listener in events.unwritten_given.listeners:
+                        listener(*receiver, storage)
+                    if use & _READS_OLD_VALUES and (state := find_unwritten(storage)):
+                        pattern, window = state.pattern & _ALL_BITS, state.window
+                        unwritten += (origin,) if use & _LOADS else ()
                 begin = storage.data_ptr()
                 tensors += begin, begin and storage.nbytes(), pattern, window, data, tensor.itemsize  # a TensorHeader
                 if tensor.is_contiguous():
@@ -207,8 +213,11 @@ class Packer:
                     tensors += tensor.ndim, *chain(*zip(tensor.shape, tensor.stride(), strict=True))
         return values + tensors, unwritten
 
+    def tensors_of(self, arguments: Sequence[Any]) -> list[Any]:
+        """The tensor of each pointer, or None if it is no tensor."""
+        return [as_tensor(parameter.get(arguments)) for parameter in self.tensors]
+
     def storages(self, arguments: Sequence[Any]) -> list[Any]:
-        """That of each pointer, or None if it is no tensor."""
+        """The storage of each pointer, or None if it is no tensor."""
         with _without_interception():
-            tensors = [as_tensor(parameter.get(arguments)) for parameter in self.tensors]
-            return [None if tensor is None else tensor.untyped_storage() for tensor in tensors]
+            return [None if tensor is None else tensor.untyped_storage() for tensor in self.tensors_of(arguments)]

@@ -15,10 +15,11 @@ from weakref import WeakSet
 
 from triton_san.abi import Seen
 from triton_san.description import Description
+from triton_san.process.state import resettable
 from triton_san.report.recorder import recorder
 
 Line = tuple[str, int]  # a file and a line in it
-Place = tuple[str, int, int]  # and a column
+SourcePosition = tuple[str, int, int]  # and a column
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Definition:
 @dataclass
 class Reached:
     lines: set[Line] = field(default_factory=set)
-    masks: set[Place] = field(default_factory=set)  # the masked accesses that ran
-    false_masks: set[Place] = field(default_factory=set)  # those of them that had a lane masked off
+    masks: set[SourcePosition] = field(default_factory=set)  # the masked accesses that ran
+    false_masks: set[SourcePosition] = field(default_factory=set)  # those of them that had a lane masked off
 
 
 @dataclass(frozen=True)
@@ -42,12 +43,12 @@ class _Block:
 
 _owners: dict[Line, Definition] = {}  # of each line of the project's functions
 _recorded: set[tuple[Definition, str, Any]] = set()
-_watchers: list[Reached] = []
+_watchers: list[Reached] = resettable([])
 _kernels: WeakSet[KernelCoverage] = WeakSet()
 
 
 def record(definition: Definition, **facts: Any) -> None:
-    """Each fact is a field of `report.coverage.Function`: a flag that is set, or items to add to a list."""
+    """Each fact is a field of `report.coverage.FunctionCoverage`: a flag that is set, or items to add to a list."""
     news = {}
     for name, value in facts.items():
         items = value if isinstance(value, list) else [value] * bool(value)

@@ -41,7 +41,7 @@ class Utilities:
         """A kernel is unloaded with its launcher."""
 
 
-class Event:
+class HostEvent:
     """Launches end before they return, so the host's clock times them."""
 
     def __init__(self, enable_timing: bool = False) -> None:
@@ -50,14 +50,14 @@ class Event:
     def record(self, stream: Any = None) -> None:
         self.time = time.perf_counter()
 
-    def elapsed_time(self, end: Event) -> float:
+    def elapsed_time(self, end: HostEvent) -> float:
         return (end.time - self.time) * 1000
 
 
 class DeviceInterface:
     """What `triton.testing` needs of `torch.cuda`."""
 
-    Event = Event
+    Event = HostEvent
 
     @staticmethod
     def synchronize() -> None:

@@ -12,16 +12,17 @@ from triton_san.abi import LaunchHeader, Status, Tool
 from triton_san.cards import GRID_LIMITS
 from triton_san.compile import keys, pipeline
 from triton_san.description import Description
+from triton_san.diagnosis.facts import LaunchFacts
 from triton_san.ir.core import Kernel
 from triton_san.launch import events
 from triton_san.launch.arguments import Packer, Parameter, tensor_facts
 from triton_san.launch.events import Grid, Launch
 from triton_san.launch.loader import LoadedKernel
 from triton_san.launch.repeats import Repeats
-from triton_san.launch.supervision import Part, Supervisor
-from triton_san.process import runtime, storages
+from triton_san.launch.supervision import LaunchSupervisor, PartialRun
+from triton_san.process import runtime
 from triton_san.report.recorder import recorder
-from triton_san.target import Target
+from triton_san.target import PLAIN, KernelVariant, Target
 
 _CLEAN, _ALL_PROGRAMS = int(Status.CLEAN), (0, 0)
 _turn = threading.Lock()  # launches from several threads take turns, as on one stream
@@ -41,7 +42,7 @@ def _packing(words: int) -> Callable[..., bytes]:
 
 
 @dataclass(frozen=True)
-class Source:
+class KernelSource:
     """A kernel's IR, for those who analyse or change it. `key` is as `pipeline.build` takes it."""
 
     key: str
@@ -49,7 +50,9 @@ class Source:
 
 
 class Executable:
-    """`build` compiles the kernel for a target: `target` itself, or a variant that some launch's arguments need.
+    """A compiled kernel of any language, ready to be launched.
+
+    `build` compiles the kernel for a target: `target` itself, or a variant that some launch's arguments need.
 
     `constants` gives what a report should say of the values that were fixed at compile time, given the arguments.
     """
@@ -61,15 +64,14 @@ class Executable:
         target: Target,
         build: Callable[[Target], tuple[bytes, Description]],
         constants: Callable[[Sequence[Any]], dict[str, str]],
-        source: Source | None = None,
+        source: KernelSource | None = None,
         residents: int = 0,
     ) -> None:
         self._residents = residents
         self.source, self._parameters = source, parameters
         self.description, self.target, self._build, self.constants = description, target, build, constants
         self.packer = Packer(parameters, description, target.tool == Tool.ASAN)
-        self._variants: dict[tuple[int, ...], LoadedKernel] = {}
-        self._replays: dict[tuple[int, ...], LoadedKernel] = {}
+        self._loaded: dict[KernelVariant, LoadedKernel] = {}
         self._repeats = Repeats()
         root = description.functions[-1] if description.functions else None
         self.label = f"{description.name} ({root.file if root else ''}:{root.line if root else 0})"
@@ -80,46 +82,46 @@ class Executable:
         build = partial(pipeline.build, self.description.name, keys.digest(self.source.key, name), read)
         return Executable(build(self.target)[1], self._parameters, self.target, build, self.constants)
 
+    def facts_of(self, grid: Grid, arguments: Sequence[Any], variant: Description | None = None) -> LaunchFacts:
+        tensors = [tensor_facts(tensor.name, tensor.get(arguments)) for tensor in self.packer.tensors]
+        return LaunchFacts(variant or self.description, grid, tensors, self.constants(arguments))
+
     def check_grid(self, grid: Grid) -> None:
         """Raises where a GPU would. Triton launches only a grid whose extents have a positive product."""
         (x, y, z), (most_x, most_y, most_z) = grid, GRID_LIMITS
         if not (0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z) and x * y * z > 0:
-            from triton_san.checks.limits import grid_finding
+            message = f"the grid {grid} of {self.description.name} is outside CUDA's limits, 1 to {GRID_LIMITS}"
+            events.refuse_grid(Launch(self, grid, ()), RuntimeError(message))
 
-            if self.target.tool:
-                recorder.report(grid_finding(self.description.name, grid))
-            raise RuntimeError(
-                f"the grid {grid} of {self.description.name} is outside CUDA's limits, 1 to {GRID_LIMITS}"
-            )
-
-    def _load(self, unwritten: tuple[int, ...], replay: bool = False) -> LoadedKernel:
-        code, description = self._build(replace(self.target, unwritten=frozenset(unwritten), replay=replay))
-        kernel = LoadedKernel(code, description, self.target.tool, self._residents)
-        (self._replays if replay else self._variants)[unwritten] = kernel
-        return kernel
+    def _load(self, variant: KernelVariant) -> LoadedKernel:
+        if variant not in self._loaded:
+            code, description = self._build(replace(self.target, variant=variant))
+            self._loaded[variant] = LoadedKernel(code, description, self.target.tool, self._residents)
+        return self._loaded[variant]
 
     def launch(self, grid: Grid, arguments: Sequence[Any], stream: int | None = None) -> None:
         if grid[0] <= 0 or grid[1] <= 0 or grid[2] <= 0:
             self.packer.pack(arguments)  # its outputs are still this kernel's to write
             return
         events.wake()
-        if dispatch := events.dispatch:
+        if dispatch := events.route.first:
             dispatch(Launch(self, grid, arguments, stream))
         else:
             self.run(grid, arguments)
 
-    def run(self, grid: Grid, arguments: Sequence[Any], part: Part | None = None) -> None:
-        """The launch itself, which no interposer sees."""
+    def run(self, grid: Grid, arguments: Sequence[Any], part: PartialRun | None = None) -> None:
+        """Runs the launch itself, which no interposer sees."""
         words, unwritten = self.packer.pack(arguments)
-        kernel = self._variants.get(unwritten) or self._load(unwritten)
+        variant = KernelVariant(unwritten) if unwritten else PLAIN
+        kernel = self._loaded.get(variant) or self._load(variant)
         with _turn:
             if self.target.tool and not part:
                 recorder.count_launch(self.label)
             if self._execute(kernel, grid, words, arguments, part):
-                self._execute(self._replays.get(unwritten) or self._load(unwritten, True), grid, words, arguments, part)
+                self._execute(self._load(variant._replace(replay=True)), grid, words, arguments, part)
 
     def _execute(
-        self, kernel: LoadedKernel, grid: Grid, words: list[int], arguments: Sequence[Any], part: Part | None
+        self, kernel: LoadedKernel, grid: Grid, words: list[int], arguments: Sequence[Any], part: PartialRun | None
     ) -> bool:
         """Returns whether a check asks for a replay."""
         packed = _packing(len(words))(kernel.address, *grid, *(part.programs if part else _ALL_PROGRAMS), *words)
@@ -134,22 +136,22 @@ class Executable:
         return needs_replay
 
     def _supervise(
-        self, status: int | None, kernel: LoadedKernel, grid: Grid, arguments: Sequence[Any], part: Part | None
+        self, status: int | None, kernel: LoadedKernel, grid: Grid, arguments: Sequence[Any], part: PartialRun | None
     ) -> bool:
         library, faults, key = runtime.library(), None, None
+        storages = self.packer.storages(arguments)
         if status == Status.FAULTY and not (part or self.target.instrument_all):
             faults = library.take_faults()
-            key = self._repeats.key(kernel, faults, self.packer.storages(arguments))
-            if self._repeats.count_again(key):
+            key = self._repeats.key(kernel, faults, storages)
+            if (known := self._repeats.count_again(key)) is not None:
                 library.release()
-                if storages.outputs:  # as checks/outputs.py would
-                    storages.excuse({tensor_facts("", one.get(arguments)).storage.start for one in self.packer.tensors})
+                events.faults_found.emit(kernel.description, known, storages)
                 return False
-        tensors = [tensor_facts(tensor.name, tensor.get(arguments)) for tensor in self.packer.tensors]
-        supervisor = Supervisor(self, kernel.description, grid, tensors, self.constants(arguments), part)
+        supervisor = LaunchSupervisor(self, self.facts_of(grid, arguments, kernel.description), part)
         with recorder.tally() as tally:
             supervisor.finish(is_interrupted=status is None, taken=faults)
+        events.faults_found.emit(kernel.description, supervisor.last_faults, storages)
         if supervisor.needs_replay():
             return True
-        self._repeats.remember(key, tally)
+        self._repeats.remember(key, tally, supervisor.last_faults)
         return False

@@ -9,16 +9,15 @@ from typing import Any
 from triton.runtime.jit import JITFunction
 
 from triton_san import settings
-from triton_san.abi import Tool
 from triton_san.compile import pipeline
 from triton_san.compile.options import CompileOptions
 from triton_san.description import Description
 from triton_san.frontends.triton.normalize import read_kernel
-from triton_san.launch import conditions, promises
+from triton_san.launch import conditions, events
 from triton_san.launch.arguments import flatten
-from triton_san.launch.execution import Executable, Source
+from triton_san.launch.execution import Executable, KernelSource
 from triton_san.report.recorder import recorder
-from triton_san.target import Target
+from triton_san.target import PLAIN, Target
 
 _LONGEST_CONSTANT = 40
 # Those of the one caller that has chosen the kernel for these very arguments
@@ -36,8 +35,8 @@ def _constants(source: Any, arguments: Sequence[Any]) -> dict[str, str]:
 
 
 def _build(metadata: Any, plain: tuple[bytes, Description], target: Target) -> tuple[bytes, Description]:
-    """Triton has compiled the kernel itself. Few launches need a variant."""
-    if not (target.unwritten or target.replay):
+    """Compiles a variant. Triton has compiled the plain kernel itself."""
+    if target.variant == PLAIN:
         return plain
     return pipeline.build(metadata.name, metadata.hash, lambda: read_kernel(metadata.generic_ttir), target)
 
@@ -46,8 +45,8 @@ class Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
         self.source, self.metadata = source, metadata
         self._executable: Executable | None = None
-        self._conditions: list[conditions.Condition] = []
-        conditions.check_warps(metadata)
+        self._conditions: list[events.Condition] = []
+        events.kernel_loading.emit(metadata)
 
     def _prepare(self, code: bytes) -> Executable:
         description = Description.from_json(self.metadata.description)
@@ -57,17 +56,12 @@ class Launcher:
             CompileOptions.of(settings.current()).target(description.name, self.metadata.debug, self.metadata.name),
             partial(_build, self.metadata, (code, description)),
             partial(_constants, self.source),
-            Source(self.metadata.hash, partial(read_kernel, self.metadata.generic_ttir)),
+            KernelSource(self.metadata.hash, partial(read_kernel, self.metadata.generic_ttir)),
             conditions.residents_of(self.metadata),
         )
-        self._conditions = list(
-            conditions.conditions_of(self.source, self.metadata, bool(self._executable.target.tool))
-        )
+        events.kernel_prepared.emit(self._executable, self.source, self.metadata, self._conditions)
+        self._conditions += conditions.conditions_of(self.metadata)
         return self._executable
-
-    @cached_property
-    def _promises(self) -> list[promises.Promise]:
-        return promises.promises_of(self.source)
 
     @cached_property
     def _fewest_arguments(self) -> int:
@@ -83,8 +77,7 @@ class Launcher:
                 f"the compiled kernel `{name}` takes {self._fewest_arguments} arguments, its constexprs among them, "
                 f"and was given {len(arguments)}"
             )
-        if executable.target.tool == Tool.ASAN:
-            promises.check_promises(name, self._promises, arguments)
+        events.launched_directly.emit(executable, self.source, arguments)
 
     def __call__(
         self,

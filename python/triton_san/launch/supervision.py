@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from math import prod
 from typing import TYPE_CHECKING, Any
 
-from triton_san import settings
+from triton_san import checks, settings
 from triton_san.abi import Status
-from triton_san.description import Description
-from triton_san.diagnosis.tensors import TensorFacts
-from triton_san.launch.events import Grid
+from triton_san.diagnosis.facts import Fault, LaunchFacts
+from triton_san.diagnosis.standing import describe_interruption
 from triton_san.process import runtime
 from triton_san.process.progress import Progress
 from triton_san.report.recorder import recorder
@@ -27,8 +26,8 @@ _FIRST_STRETCH_SECONDS = 0.1  # how long the runtime works before it pauses
 
 
 @dataclass(frozen=True)
-class Part:
-    """A run that serves a launch which someone else counts and reports."""
+class PartialRun:
+    """A run of some or all of a launch's programs, whose faults go to a callback instead of the report."""
 
     # Takes the launch's facts, its faults, and whether it has ended. Returning True stops it.
     receive: Callable[[Any, list[Any], bool], bool]
@@ -39,28 +38,18 @@ def _is_paused() -> bool:
     return runtime.library().status() == Status.PAUSED
 
 
-class Supervisor:
-    """The checks are imported as they are needed, since a clean run with a warm cache does without them."""
+class LaunchSupervisor:
+    """Sees one launch to its end. The checks load only now, since a clean run with a warm cache does without them."""
 
-    def __init__(
-        self,
-        executable: Executable,
-        variant: Description,
-        grid: Grid,
-        tensors: list[TensorFacts],
-        constants: dict[str, str],
-        part: Part | None,
-    ) -> None:
-        from triton_san.diagnosis.facts import LaunchFacts
-
-        self._launch = LaunchFacts(variant, grid, tensors, constants)
+    def __init__(self, executable: Executable, launch: LaunchFacts, part: PartialRun | None) -> None:
+        self._launch = launch
+        self.last_faults: list[Fault[object]] = []  # those of its end, with the ones that yield to a graver one
         self._label, self._part = executable.label, part
         self._is_watched = bool(executable.target.tool) or not settings.current().tool
         self._halts = self._is_stopped = self._had_faults = False
 
     def finish(self, is_interrupted: bool, taken: bytes | None = None) -> None:
         """Reports the faults at each pause and at the end. `taken` has them, if they are already in hand."""
-        from triton_san.checks import timeouts
 
         library = runtime.library()
         try:
@@ -68,7 +57,7 @@ class Supervisor:
                 self._resume()
         finally:
             if _is_paused() and not (self._halts or self._is_stopped):
-                recorder.note_unchecked(timeouts.describe_interruption(self._launch))
+                recorder.note_unchecked(describe_interruption(self._launch))
             library.cancel()
             while _is_paused():
                 library.resume()
@@ -80,7 +69,6 @@ class Supervisor:
             recorder.halt()
 
     def needs_replay(self) -> bool:
-        from triton_san import checks
 
         return self._had_faults and not self._launch.kernel.replays and checks.needs_replay(self._label)
 
@@ -98,20 +86,18 @@ class Supervisor:
                 seconds += time.monotonic() - start
 
     def _time_out(self, limit: float) -> None:
-        from triton_san import checks
-        from triton_san.checks import timeouts
 
         if self._launch.kernel.replays:
             return  # the launch itself was in time, and only its trace is cut short
         self._is_stopped = True
-        for finding in timeouts.timeout_findings(self._launch, limit):
+        for finding in checks.on_timeout(self._launch, limit):
             self._halts |= recorder.submit(checks.in_launch(self._launch, finding))
 
     def _report(self, text: bytes) -> None:
-        from triton_san import checks
 
         has_ended = not _is_paused()
-        faults = checks.read_faults(self._launch, text, has_ended)
+        self.last_faults = checks.read_faults(self._launch, text, has_ended)
+        faults = checks.gravest(self.last_faults)
         self._had_faults |= bool(faults)
         if self._part:
             self._is_stopped |= self._part.receive(self._launch, faults, has_ended)

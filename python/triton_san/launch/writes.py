@@ -1,19 +1,36 @@
-"""The storages that a launch may write, for the checks that compare them before and after."""
+"""The storages that a launch may write, and the access that wrote each."""
 
 from __future__ import annotations
 
+import ctypes
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
-from triton_san.launch.arguments import WRITING, as_tensor, tensor_facts
+from triton_san.diagnosis.facts import LaunchFacts
+from triton_san.hooks import hollow
+from triton_san.launch.arguments import WRITING
 from triton_san.launch.events import Launch
-from triton_san.process import hollow
+from triton_san.process import runtime
+from triton_san.report.finding import Site
 
-if TYPE_CHECKING:
-    from triton_san.checks.stale import Writer
-    from triton_san.diagnosis.facts import LaunchFacts
+
+@dataclass(frozen=True)
+class Writer:
+    """The store or atomic that wrote through an argument; see runtime/checks/writers.h."""
+
+    origin: int
+    site: int
+    program: int
+
+    @classmethod
+    def in_last_launch(cls, origin: int) -> Writer | None:
+        found = runtime.words([0, 0])
+        return cls(origin, *found) if runtime.call("find_writer", origin, ctypes.addressof(found)) else None
+
+    def locate(self, launch: LaunchFacts) -> Site:
+        return launch.site(self.site, self.program, self.origin)
 
 
 @dataclass
@@ -25,20 +42,16 @@ class Written:
     tensors: dict[int, torch.Tensor] = field(default_factory=dict)  # by origin
 
     def writer(self) -> Writer | None:
-        """Only right just after the launch."""
-        from triton_san.checks.stale import Writer
-
+        """Returns the access that wrote this storage. Valid until the next launch."""
         return next(filter(None, map(Writer.in_last_launch, self.tensors)), None)
 
 
 def written_by(launch: Launch) -> list[Written]:
+    """The storages with true values that a launch may write."""
     found: dict[int, Written] = {}
-    executable = launch.executable
     with torch._C.DisableTorchFunction():
-        for origin, (pointer, use) in enumerate(
-            zip(executable.packer.tensors, executable.description.uses, strict=False)
-        ):
-            if use and (tensor := as_tensor(pointer.get(launch.arguments))) is not None:
+        for origin, (tensor, use) in enumerate(zip(launch.tensors(), launch.executable.description.uses, strict=False)):
+            if use and tensor is not None:
                 storage = tensor.untyped_storage()
                 written = found.get(id(storage)) or found.setdefault(id(storage), Written(storage))
                 written.uses |= use
@@ -47,11 +60,3 @@ def written_by(launch: Launch) -> list[Written]:
     return [
         one for one in found.values() if one.tensors and one.storage.data_ptr() and not hollow.is_hollow(one.storage)
     ]
-
-
-def facts_of(launch: Launch) -> LaunchFacts:
-    from triton_san.diagnosis.facts import LaunchFacts
-
-    executable = launch.executable
-    tensors = [tensor_facts(tensor.name, tensor.get(launch.arguments)) for tensor in executable.packer.tensors]
-    return LaunchFacts(executable.description, launch.grid, tensors, executable.constants(launch.arguments))

@@ -9,7 +9,7 @@ from importlib import import_module
 from llvmlite import ir
 
 from triton_san.abi import EXPORTS_SYMBOL, Use
-from triton_san.analysis.taint import Source
+from triton_san.analysis.taint import TaintOrigin
 from triton_san.analysis.wraps import track_wraps
 from triton_san.description import Description, TaintSource
 from triton_san.ir.core import Kernel, walk
@@ -51,7 +51,7 @@ def _room_to_recurse(kernel: Kernel) -> Iterator[None]:
             sys.setrecursionlimit(limit)
 
 
-def lower(kernel: Kernel, target: Target, uses: list[Use], taints: list[Source]) -> tuple[str, Description]:
+def lower(kernel: Kernel, target: Target, uses: list[Use], taints: list[TaintOrigin]) -> tuple[str, Description]:
     """Returns LLVM IR and its description, for a kernel that has been analysed. It is changed on the way."""
     wraps = track_wraps(kernel)
     rewrite(kernel.body, dict.fromkeys(EXPANSIONS, lambda builder, op: EXPANSIONS[op.name](builder, op, target)))

@@ -2,11 +2,12 @@
 
 import linecache
 import sys
-from collections.abc import Iterator
+import traceback
+from collections.abc import Collection, Iterator
 from functools import cache
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from itertools import islice
-from types import FrameType
+from types import CodeType, FrameType
 
 from triton_san.report.finding import Frame, Site
 
@@ -53,21 +54,6 @@ def user_frame() -> Frame | None:
     return Frame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
-def user_files() -> Iterator[str]:
-    return (frame.f_code.co_filename for frame in islice(_user_frames(), _DEEPEST))
-
-
-def user_lines() -> tuple[tuple[str, int], ...]:
-    """What tells one `user_stack` from another, at a fraction of its cost."""
-    return tuple((frame.f_code.co_filename, frame.f_lineno) for frame in islice(_user_frames(), _DEEPEST))
-
-
-def starting_file() -> str:
-    """That of the outermost frame: the script, or the test."""
-    frames = list(_user_frames())
-    return frames[-1].f_code.co_filename if frames else ""
-
-
 def user_stack() -> list[Frame]:
     """Innermost first, with the text of each line."""
     places = ((frame.f_code, frame.f_lineno) for frame in islice(_user_frames(), _DEEPEST))
@@ -80,3 +66,9 @@ def user_stack() -> list[Frame]:
 def host_site(label: str = "", argument: str | None = None, access: str | None = None) -> Site:
     """The site of a finding in host code. It belongs to no program."""
     return Site(access, argument, [], user_stack(), label=label)
+
+
+def innermost_line_in(code: Collection[CodeType]) -> tuple[str, int] | None:
+    """The function and line at which some of this code is running, if it is."""
+    frames = traceback.walk_stack(sys._getframe(1))
+    return next(((frame.f_code.co_name, line) for frame, line in frames if frame.f_code in code), None)

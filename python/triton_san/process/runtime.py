@@ -62,3 +62,12 @@ def level() -> Level:
 @cache
 def find_function(name: str) -> int | None:
     return library().find_function(name.encode(), level())
+
+
+@cache
+def without_driver() -> ctypes.CDLL:
+    """Loads the library that keeps torch's tracers from the driver. Call it before torch is imported.
+
+    See runtime/torch/no_accelerator.cpp.
+    """
+    return ctypes.CDLL(str(native_file("libtriton_san_no_accelerator.so")), ctypes.RTLD_GLOBAL)

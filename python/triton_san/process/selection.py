@@ -3,6 +3,8 @@
 import threading
 from collections.abc import Mapping
 
+from triton_san.process.state import resettable
+
 DEFAULT_STREAM = 0  # the handle that it has on every device
 
 
@@ -15,4 +17,4 @@ class _Selection(threading.local):
         return self.streams.get(device, DEFAULT_STREAM)
 
 
-selection = _Selection()
+selection = resettable(_Selection())

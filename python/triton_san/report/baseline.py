@@ -33,18 +33,18 @@ _LARGEST_BYTES = 32 << 20
 _INCIDENTAL = re.compile(r"/[^\s()]*/|\+?0x[0-9a-f]+|(:\d+)+\b| \(BuildId: \w+\)")
 
 
-class Place(msgspec.Struct, frozen=True, omit_defaults=True):
+class ListedSite(msgspec.Struct, frozen=True, omit_defaults=True):
     file: str  # the end of its path
     function: str
     code: str
     argument: str | None = None
-    called_from: tuple[Place, ...] = ()
+    called_from: tuple[ListedSite, ...] = ()
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: str
     kernel: str
-    sites: tuple[Place, ...]
+    sites: tuple[ListedSite, ...]
     message: str = ""  # only for a finding that has no site
     reason: str = ""  # for people to fill in
 
@@ -108,7 +108,7 @@ def _is_same_code(listed: str, frame: Frame) -> bool:
     return wanted in (first, whole) or (shorter.count("(") > shorter.count(")") and longer.startswith(shorter))
 
 
-def _is_at(place: Place, argument: str | None, stack: Sequence[Frame]) -> bool:
+def _is_at(place: ListedSite, argument: str | None, stack: Sequence[Frame]) -> bool:
     places = place, *place.called_from
     return (argument, len(stack)) == (place.argument, len(places)) and all(
         one.function == frame.function and _is_same_code(one.code, frame)
@@ -117,7 +117,7 @@ def _is_at(place: Place, argument: str | None, stack: Sequence[Frame]) -> bool:
 
 
 def _has_same_code(entry: Entry, finding: Finding, same_files: bool = True) -> bool:
-    def is_at(place: Place, argument: str | None, stack: Sequence[Frame]) -> bool:
+    def is_at(place: ListedSite, argument: str | None, stack: Sequence[Frame]) -> bool:
         pairs = zip((place, *place.called_from), stack, strict=False)
         is_in_files = not same_files or all(f"/{frame.file}".endswith(f"/{one.file}") for one, frame in pairs)
         return is_in_files and _is_at(place, argument if KINDS[entry.kind].per_argument else place.argument, stack)
@@ -134,9 +134,9 @@ def _has_same_code(entry: Entry, finding: Finding, same_files: bool = True) -> b
 
 
 def entry_for(finding: Finding) -> Entry:
-    def place(frame: Frame, argument: str | None = None, callers: Sequence[Frame] = ()) -> Place:
+    def place(frame: Frame, argument: str | None = None, callers: Sequence[Frame] = ()) -> ListedSite:
         code = frame.code or _first_line(frame)
-        return Place(checkouts.portable(frame.file), frame.function, code, argument, tuple(map(place, callers)))
+        return ListedSite(checkouts.portable(frame.file), frame.function, code, argument, tuple(map(place, callers)))
 
     sites = [place(stack[0], argument, stack[1:]) for argument, stack in finding.places if stack]
     return Entry(finding.kind, finding.kernel, tuple(sorted(sites, key=repr)), _message_of(finding))
@@ -146,7 +146,7 @@ def _message_of(finding: Finding) -> str:
     return "" if any(stack for _, stack in finding.places) else _INCIDENTAL.sub("", finding.message)
 
 
-def _bucket(kind: str, message: str, innermost: Iterable[Place | Frame]) -> Hashable:
+def _bucket(kind: str, message: str, innermost: Iterable[ListedSite | Frame]) -> Hashable:
     """What an entry and the findings that it may match have in common."""
     return kind, message, *sorted((Path(one.file).name, one.function) for one in innermost)
 

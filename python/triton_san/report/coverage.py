@@ -1,4 +1,4 @@
-"""How much of the project's kernels ran. The section's value is a list with a `Function` for each."""
+"""How much of the project's kernels ran. The section's value is a list with a `FunctionCoverage` for each."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
@@ -14,7 +14,7 @@ _KERNELS_NAMED = 20
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionCoverage:
     """A `@triton.jit` function. Two accounts of one are joined field by field, with `|`."""
 
     file: str
@@ -32,18 +32,18 @@ class Function:
     configs_run: frozenset[str] = frozenset()
 
 
-_JOINED = [field.name for field in fields(Function)][3:]
+_JOINED = [field.name for field in fields(FunctionCoverage)][3:]
 
 
-def _read(value: Any) -> list[Function]:
+def _read(value: Any) -> list[FunctionCoverage]:
     try:
-        return msgspec.convert(value, list[Function], strict=False)
+        return msgspec.convert(value, list[FunctionCoverage], strict=False)
     except msgspec.ValidationError as error:
         raise ValueError(f"its coverage is malformed: {error}") from None
 
 
 def _join(parts: Sequence[Any]) -> list[dict[str, Any]]:
-    joined: dict[tuple[str, int, str], Function] = {}
+    joined: dict[tuple[str, int, str], FunctionCoverage] = {}
     for function in (function for part in parts for function in _read(part)):
         key = function.file, function.line, function.name
         known = joined.get(key, function)
@@ -54,12 +54,12 @@ def _join(parts: Sequence[Any]) -> list[dict[str, Any]]:
     ]
 
 
-def counted_functions(value: Any) -> list[Function]:
+def counted_functions(value: Any) -> list[FunctionCoverage]:
     """Leaves out what the run was told not to check."""
     return [function for function in _read(value) if function.selected or function.lines_run]
 
 
-def _kernels(functions: Sequence[Function]) -> list[Function]:
+def _kernels(functions: Sequence[FunctionCoverage]) -> list[FunctionCoverage]:
     """A function that was never launched is a helper if it ran all the same, returns a value, or another calls it."""
     called = {name for function in functions for name in function.calls}
     return [one for one in functions if one.launched or not (one.lines_run or one.returns or one.name in called)]

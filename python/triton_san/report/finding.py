@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, TypeVar
 
 from triton_san.report import sections
-from triton_san.report.kinds import ERROR, KINDS
+from triton_san.report.kinds import ERROR, KINDS, Fact
 
 T = TypeVar("T")
 
@@ -72,6 +72,9 @@ class Finding:
     def __post_init__(self) -> None:
         if not self.severity and self.kind in KINDS:
             object.__setattr__(self, "severity", KINDS[self.kind].severity)
+
+    def has(self, fact: Fact) -> bool:
+        return fact in KINDS[self.kind].facts
 
     @property
     def runtime_summary(self) -> str | None:

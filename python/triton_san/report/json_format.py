@@ -50,7 +50,7 @@ def parse(data: bytes) -> Report:
         if wrong := {finding.severity for finding in report.findings} - {ERROR, WARNING}:
             raise ValueError(f"it has the severity {min(wrong)!r}")
         parts = {name: sections.validated(name, document[name]) for name in sections.INDEX if name in document}
-        return replace(report, sections=sections.join([parts]))
+        return replace(report, sections=parts)
     except (
         KeyError,
         TypeError,

@@ -1,12 +1,22 @@
-"""What a kind of finding is. Each is declared by its check, and `KINDS` gathers them."""
+"""The table of the kinds of finding, with everything that other parts need to know of each."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from importlib import import_module
+from enum import Flag, auto
+from typing import Any
 
 ERROR, WARNING = "error", "warning"
 ASAN, TSAN, BOTH = ("asan",), ("tsan",), ("asan", "tsan")
+
+
+class Fact(Flag):
+    """What is true of every finding of a kind."""
+
+    NONE = 0
+    FOLLOWS_BAD_ADDRESS = auto()  # an access has it whenever another error has derailed its address
+    SIZES_DECIDE = auto()  # it holds whatever floats the tensors have
+    OUT_OF_RANGE = auto()  # it says that a number became a NaN or an infinity
+    REFUSES_LAUNCH = auto()  # the launch raises, and a GPU runs nothing after it
+    GENERATED_ON_PURPOSE = auto()  # Inductor's kernels have it by design
 
 
 @dataclass(frozen=True)
@@ -19,30 +29,139 @@ class Kind:
     two_sided: bool = False  # it is a pair of accesses, and is reported once for each pair
     by_default: bool = True  # if not, it takes --enable
     per_argument: bool = True  # one line gives a finding for each argument that it harms
+    facts: Fact = Fact.NONE
 
     @property
     def tools(self) -> list[str]:
         return sorted(self.sought_by + self.also_seen_by)
 
 
-class _Kinds(Mapping[str, Kind]):
-    """Loads the checks when it is first asked, which a run with no findings seldom does."""
-
-    @cached_property
-    def _by_name(self) -> dict[str, Kind]:
-        return {kind.name: kind for check in import_module("triton_san.checks").CHECKS for kind in check.kinds}
-
-    def __getitem__(self, name: str) -> Kind:
-        return self._by_name[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._by_name)
-
-    def __len__(self) -> int:
-        return len(self._by_name)
+KINDS: dict[str, Kind] = {}
 
 
-KINDS = _Kinds()
+def _declare(name: str, *fields: Any, **options: Any) -> Kind:
+    KINDS[name] = Kind(name, *fields, **options)
+    return KINDS[name]
+
+
+OUT_OF_BOUNDS = _declare(
+    "out-of-bounds",
+    ERROR,
+    "An active lane leaves the storage of the tensor that its pointer comes from.",
+    ASAN,
+    TSAN,
+    facts=Fact.FOLLOWS_BAD_ADDRESS | Fact.SIZES_DECIDE,
+)
+OUTSIDE_VIEW = _declare(
+    "outside-view", WARNING, "An active lane stays in the storage, but on no element of the view passed.", ASAN
+)
+USE_AFTER_FREE = _declare("use-after-free", ERROR, "An active lane touches a storage that has been freed.", ASAN, TSAN)
+MISALIGNED_ACCESS = _declare(
+    "misaligned-access",
+    ERROR,
+    "An active lane's address is not a multiple of its element size.",
+    ASAN,
+    TSAN,
+    facts=Fact.FOLLOWS_BAD_ADDRESS | Fact.SIZES_DECIDE,
+)
+INTEGER_OVERFLOW = _declare(
+    "integer-overflow",
+    ERROR,
+    "Signed arithmetic wrapped, and changed an active lane's address.",
+    ASAN,
+    TSAN,
+    per_argument=False,
+    facts=Fact.SIZES_DECIDE,
+)
+DIVISION_BY_ZERO = _declare(
+    "division-by-zero", ERROR, "The result of an integer division by zero reaches an address or a store.", ASAN
+)
+SHIFT_OUT_OF_RANGE = _declare(
+    "shift-out-of-range", WARNING, "A shift by too much, or by less than 0, reaches an address or a store.", ASAN
+)
+UNINITIALIZED_VALUE = _declare(
+    "uninitialized-value",
+    ERROR,
+    "A value that nothing wrote reaches an address or a store; a warning for a masked-off lane.",
+    ASAN,
+)
+NAN_ORIGIN = _declare(
+    "nan-origin", WARNING, "An operation makes a NaN that reaches a store.", ASAN, facts=Fact.OUT_OF_RANGE
+)
+FLOAT_OVERFLOW = _declare(
+    "float-overflow", WARNING, "Finite operands make an infinity that reaches a store.", ASAN, facts=Fact.OUT_OF_RANGE
+)
+PADDING_IN_REDUCTION = _declare(
+    "padding-in-reduction", WARNING, "Masked-off lanes change the result of a reduction.", ASAN, by_default=False
+)
+UNWRITTEN_OUTPUT = _declare(
+    "unwritten-output", WARNING, "Torch computes on elements of a kernel's tensor that nothing wrote.", ASAN
+)
+AUTOTUNE_RESIDUE = _declare(
+    "autotune-residue", ERROR, "A result depends on what autotuning's trial runs left behind.", ASAN
+)
+SAVED_TENSOR_WRITE = _declare(
+    "saved-tensor-write", ERROR, "A kernel changes a tensor that autograd has saved and then uses.", ASAN
+)
+FALSE_HINT = _declare(
+    "false-hint", WARNING, "A hint to the compiler states something untrue.", ASAN, facts=Fact.GENERATED_ON_PURPOSE
+)
+ASSERTION = _declare("assertion", ERROR, "A device assertion fails.", ASAN, TSAN)
+DATA_RACE = _declare(
+    "data-race",
+    ERROR,
+    "Two programs touch one byte, one writes, and nothing orders them.",
+    TSAN,
+    two_sided=True,
+    facts=Fact.SIZES_DECIDE,
+)
+SAME_VALUE_RACE = _declare(
+    "same-value-race",
+    WARNING,
+    "Two unordered programs write the same values to one place.",
+    TSAN,
+    two_sided=True,
+    facts=Fact.GENERATED_ON_PURPOSE,
+)
+LANE_CONFLICT = _declare(
+    "lane-conflict",
+    ERROR,
+    "Two lanes of one store write different values to one address.",
+    TSAN,
+    facts=Fact.SIZES_DECIDE,
+)
+MISSING_BARRIER = _declare(
+    "missing-barrier", WARNING, "Lanes of one program share memory with no barrier between.", TSAN, two_sided=True
+)
+ORDER_DEPENDENT_ATOMIC = _declare(
+    "order-dependent-atomic", WARNING, "Several programs add floats to one address.", TSAN, by_default=False
+)
+ASYNC_RACE = _declare(
+    "async-race",
+    ERROR,
+    "Shared memory is used while an asynchronous operation on it has not been waited for.",
+    TSAN,
+    ASAN,
+    two_sided=True,
+)
+DEADLOCK = _declare(
+    "deadlock", ERROR, "Every unfinished program waits on memory that none of them will change.", TSAN, ASAN
+)
+TIMEOUT = _declare("timeout", ERROR, "A launch ran for longer than --timeout.", BOTH)
+STREAM_RACE = _declare(
+    "stream-race",
+    ERROR,
+    "Two streams, or a stream and the host, touch one byte, one writes, and no wait orders them.",
+    TSAN,
+    two_sided=True,
+)
+HOST_POINTER = _declare(
+    "host-pointer", ERROR, "A kernel is given a tensor that is on the host or on another device.", ASAN, TSAN
+)
+LAUNCH_LIMIT = _declare("launch-limit", ERROR, "A launch exceeds the card's limits.", BOTH, facts=Fact.REFUSES_LAUNCH)
+SANITIZER_REPORT = _declare(
+    "sanitizer-report", ERROR, "The sanitizer runtime reported a fault of its own, such as one in host code.", BOTH
+)
 
 
 def parse_kind(text: str) -> str:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from pathlib import Path
 
-from triton_san.report.coverage import Function, counted_functions
+from triton_san.report.coverage import FunctionCoverage, counted_functions
 from triton_san.report.finding import Report
 
 
-def _record(file: str, functions: Sequence[Function]) -> Iterator[str]:
+def _record(file: str, functions: Sequence[FunctionCoverage]) -> Iterator[str]:
     path, names = Path(file), [function.name for function in functions]
     shown = str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
     yield "TN:"

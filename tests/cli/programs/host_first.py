@@ -15,6 +15,4 @@ x = torch.ones(1)
 for _ in range(3):
     copy[(1,)](x, torch.zeros(1))
 out = torch.zeros(1, device=0)
-for _ in range(5):
-    copy[(1,)](x, out)
 copy[(1,)](x, out)

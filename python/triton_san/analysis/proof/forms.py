@@ -19,22 +19,22 @@ _ROUNDING = 0.25  # more than the error of a sum with fractional multiples, and 
 _serial_numbers = itertools.count(1)
 
 
-class Variable:
+class LinearVariable:
     """Its range includes zero, which keeps a form's constant as small as its values. A tile's has a `view`."""
 
-    def __init__(self, low: Numbers, high: Numbers, view: View, model: Variable | None = None) -> None:
+    def __init__(self, low: Numbers, high: Numbers, view: View, model: LinearVariable | None = None) -> None:
         self.low, self.high, self.view = low, high, view
         self.rank: tuple[bool, int] = model.rank if model else (bool(view), next(_serial_numbers))
-        self.model: Variable = model or self
+        self.model: LinearVariable = model or self
         self.definition: tuple[Form, ...] = ()  # facts that hold wherever the model does
         self._relatives = {view: self}
 
-    def through(self, outer: View) -> Variable:
+    def through(self, outer: View) -> LinearVariable:
         if not self.view:
             return self
         view, known = compose(self.view, outer), self.model._relatives
         if view not in known:
-            known[view] = Variable(self.low, self.high, view, self.model)
+            known[view] = LinearVariable(self.low, self.high, view, self.model)
         return known[view]
 
     @property
@@ -42,14 +42,14 @@ class Variable:
         return self.definition if self.model is self else [fact.through(self.view) for fact in self.model.definition]
 
 
-class Lane(Variable):
+class Lane(LinearVariable):
     """The number that some bits of a lane's own make."""
 
     def __init__(self, view: View) -> None:
         super().__init__(0.0, float(sum(1 << k for k, bit in enumerate(view) if bit >= 0 or bit == ALWAYS_ONE)), view)
         self.rank = True, 0
 
-    def through(self, outer: View) -> Variable:
+    def through(self, outer: View) -> LinearVariable:
         return lane(compose(self.view, outer))
 
 
@@ -61,7 +61,7 @@ def lane(view: View) -> Lane:
 
 
 class Form:
-    def __init__(self, constant: Numbers, terms: dict[Variable, Numbers] | None = None) -> None:
+    def __init__(self, constant: Numbers, terms: dict[LinearVariable, Numbers] | None = None) -> None:
         self.constant, self.terms = constant, terms or {}
         self._range: tuple[Numbers, Numbers] | None = None if terms else (constant, constant)
 
@@ -88,7 +88,7 @@ class Form:
         return not self.terms or self.low == self.high
 
     @cached_property
-    def pivots(self) -> list[Variable]:
+    def pivots(self) -> list[LinearVariable]:
         """The variables that this form, as a fact, is taken to limit: its lanes, and its newest."""
         newest = max((variable.rank for variable in self.terms), default=None)
         return [variable for variable in self.terms if variable.view or variable.rank == newest]
@@ -116,7 +116,7 @@ class Form:
         return Form(self.constant * factor, {variable: scale * factor for variable, scale in self.terms.items()})
 
     def through(self, view: View) -> Form:
-        terms: dict[Variable, Numbers] = {}
+        terms: dict[LinearVariable, Numbers] = {}
         for variable, scale in self.terms.items():
             seen = variable.through(view)
             terms[seen] = terms[seen] + scale if seen in terms else scale
@@ -145,7 +145,7 @@ def between(low: Numbers, high: Numbers, lanes: int = 1) -> Form:
         return Form(low)
     high = most(low, high)
     nearest = least(most(low, 0.0), high)
-    return Form(nearest, {Variable(low - nearest, high - nearest, identity(lanes)): 1.0})
+    return Form(nearest, {LinearVariable(low - nearest, high - nearest, identity(lanes)): 1.0})
 
 
 def define(new: Form, *facts: Form) -> Form:
@@ -177,7 +177,9 @@ def product(a: Form, b: Form, lanes: int) -> Form:
     return choose(b.is_point, a.times(b.low), choose(a.is_point, b.times(a.low), loose))
 
 
-def _cancellations(form: Form, facts: Sequence[Form], done: set[Variable]) -> Iterator[tuple[Form, set[Variable]]]:
+def _cancellations(
+    form: Form, facts: Sequence[Form], done: set[LinearVariable]
+) -> Iterator[tuple[Form, set[LinearVariable]]]:
     """Forms that are no less than this one, and lack one of its variables. A fixed order rules out repeats."""
     for variable in sorted((one for one in form.terms if one not in done), key=lambda one: one.rank, reverse=True):
         done = done | {variable}

@@ -24,7 +24,7 @@ class Change(IntEnum):
 
 
 @dataclass(frozen=True)
-class Tensor:
+class TensorBounds:
     data: int
     storage: range
     shape: tuple[int, ...] = ()

@@ -15,7 +15,7 @@ from triton_san.abi import UNKNOWN_ORIGIN, Seen
 from triton_san.analysis.proof import claims, loops
 from triton_san.analysis.proof.arithmetic import FLAG_RULES, RULES, combine_lanes, literal
 from triton_san.analysis.proof.forms import Form, between, choose
-from triton_san.analysis.proof.memory import Change, Tensor, may_leave_all
+from triton_san.analysis.proof.memory import Change, TensorBounds, may_leave_all
 from triton_san.analysis.proof.numbers import Flags, Numbers, negate, some
 from triton_san.analysis.proof.values import (
     UNDECIDED_ORIGIN,
@@ -53,7 +53,7 @@ class Inputs:
 
     grid: tuple[int, int, int]
     words: Sequence[int]  # one for each parameter
-    tensors: Sequence[Tensor | None]  # by origin
+    tensors: Sequence[TensorBounds | None]  # by origin
     allocations: Sequence[range] = ()  # where a pointer of unknown origin may go
 
 
@@ -163,7 +163,7 @@ class Prover:
         self._doubt("buffer-index", op, path.reached & self.known[op.operands[0]].may_hold)
         return []
 
-    def _by_tensor(self, pointer: Integer, path: Path) -> Iterator[tuple[int, Tensor | None, Path]]:
+    def _by_tensor(self, pointer: Integer, path: Path) -> Iterator[tuple[int, TensorBounds | None, Path]]:
         origins = (
             numpy.unique(pointer.origin).tolist() if isinstance(pointer.origin, numpy.ndarray) else [pointer.origin]
         )

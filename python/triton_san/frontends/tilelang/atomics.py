@@ -7,7 +7,7 @@ from triton_san.frontends.buffers.tiles import Tile
 from triton_san.frontends.tilelang import memory
 from triton_san.frontends.tilelang.collectives import together
 from triton_san.frontends.tilelang.context import Context, Node, constant, kind_of, rule
-from triton_san.frontends.tilelang.memory import Place
+from triton_san.frontends.tilelang.memory import BufferElement
 from triton_san.frontends.tilelang.tile_operations import Region, each_element
 from triton_san.ir.core import Block
 from triton_san.ir.types import I32, I64, Type
@@ -22,7 +22,7 @@ _ON_ELEMENTS = {
 }
 
 
-def _update(context: Context, name: str, place: Place, value: Tile, order: str) -> Tile:
+def _update(context: Context, name: str, place: BufferElement, value: Tile, order: str) -> Tile:
     value = context.cast_to(value, place.buffer)
     if not memory.is_tensor(place.buffer):
         return memory.update_own(context, name, place, value)
@@ -70,7 +70,7 @@ def _on_region(context: Context, call: Node) -> None:
     each_element(context, [source, target] if source else [target], update)
 
 
-def _tensor_at(context: Context, pointer: Node) -> Place:
+def _tensor_at(context: Context, pointer: Node) -> BufferElement:
     place = memory.locate(context, pointer)
     if not memory.is_tensor(place.buffer):
         context.refuse(f"an atomic load or store on `{place.buffer.name}`, which is no tensor")

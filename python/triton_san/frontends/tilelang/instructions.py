@@ -42,7 +42,9 @@ def _load_matrices(context: Context, call: Node) -> None:
             row, column = (add(member, element), quad) if transposes else (quad, add(member, element))
             pointing = add(add(warp_start(context), matrix * _ROWS), row)
             indices = [from_thread(context, index, pointing) for index in source.indices]
-            value = memory.load(context, memory.Place(source.buffer, indices, source.guarded).moved(context, column))
+            value = memory.load(
+                context, memory.BufferElement(source.buffer, indices, source.guarded).moved(context, column)
+            )
             value = context.reinterpret(
                 value, context.dtype(target.buffer).element, context.dtype(target.buffer).unsigned
             )
@@ -61,7 +63,7 @@ def _multiply(context: Context, call: Node) -> None:
     )
     first = multiply(context.position(warps), WARP)
 
-    def element(operand: int, slot: Tile) -> memory.Place:
+    def element(operand: int, slot: Tile) -> memory.BufferElement:
         data, offset = call.args[6 + 2 * operand], context.evaluate(call.args[7 + 2 * operand])
         return memory.place_in(context, data, add(offset, slot))
 

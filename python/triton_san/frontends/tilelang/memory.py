@@ -25,17 +25,17 @@ _FEATURES = {"shared.tmem": "Blackwell's tensor memory", "local.descriptor": "a 
 
 
 @dataclass(frozen=True)
-class Place:
+class BufferElement:
     buffer: Node
     indices: list[Tile]
     guarded: list[bool]  # the axes on which an index out of range makes TileLang skip the access
 
-    def moved(self, context: Context, distance: Tile | int) -> Place:
+    def moved(self, context: Context, distance: Tile | int) -> BufferElement:
         return replace(self, indices=[*self.indices[:-1], context.binary("add", self.indices[-1], distance)])
 
 
 @dataclass(frozen=True)
-class Storage:
+class BufferStorage:
     """Of a buffer and its views. A local one has first an axis for each of the `owners` that disagree on it."""
 
     buffer: Buffer
@@ -57,7 +57,7 @@ def _extents(context: Context, buffer: Node) -> tuple[int, ...]:
     return extents if None not in extents else context.refuse(f"the buffer `{buffer.name}`, whose shape isn't constant")
 
 
-def _storage(context: Context, buffer: Node) -> Storage:
+def _storage(context: Context, buffer: Node) -> BufferStorage:
     if buffer.data not in context.storages:
         scope = ".".join(buffer.scope().split(".")[:2])
         context.refuse(f"{_FEATURES.get(scope, f'a buffer in {scope}')}, `{buffer.name}`")
@@ -75,7 +75,7 @@ def allocate(context: Context, buffer: Node, for_each: Axes = ()) -> None:
     owners = for_each or (context.threads,) * (buffer.data in context.lessons.varying)
     extents = (*(axis.extent for axis in owners), *shape)
     held = Buffer(context, element, extents, is_zeroed=buffer.scope() == "local.var")
-    context.storages[buffer.data] = Storage(held, buffer, shape, owners)
+    context.storages[buffer.data] = BufferStorage(held, buffer, shape, owners)
 
 
 def has_variables(node: Node) -> bool:
@@ -84,25 +84,25 @@ def has_variables(node: Node) -> bool:
     return not kinds.isdisjoint(("Var", "SizeVar", "BufferLoad"))
 
 
-def place_at(context: Context, buffer: Node, nodes: Sequence[Node]) -> Place:
+def place_at(context: Context, buffer: Node, nodes: Sequence[Node]) -> BufferElement:
     indices = []
     for node, extent in zip(nodes, buffer.shape, strict=True):
         index = context.index(node) if is_tensor(buffer) else context.evaluate(node)
         is_negative = index.lies_in(-math.inf, -1)  # where TileLang can tell, it counts from the end
         indices.append(context.binary("add", index, context.evaluate(extent)) if is_negative else index)
     is_guarded = is_tensor(buffer) and context.guards_tensors
-    return Place(buffer, indices, [is_guarded and has_variables(node) for node in nodes])
+    return BufferElement(buffer, indices, [is_guarded and has_variables(node) for node in nodes])
 
 
-def place_in(context: Context, data: Node, offset: Tile) -> Place:
+def place_in(context: Context, data: Node, offset: Tile) -> BufferElement:
     """So many elements into a buffer of the program's own."""
     if data not in context.storages:
         context.refuse(f"a raw pointer into `{data.name}`")
     buffer = context.storages[data].declared
-    return Place(buffer, unravel(context, offset, _extents(context, buffer)), [False] * len(buffer.shape))
+    return BufferElement(buffer, unravel(context, offset, _extents(context, buffer)), [False] * len(buffer.shape))
 
 
-def locate(context: Context, node: Node) -> Place:
+def locate(context: Context, node: Node) -> BufferElement:
     """The element that an expression loads, or points to."""
     kind = kind_of(node)
     if kind in ("tl.access_ptr", "tirx.address_of", "tl.region"):
@@ -114,7 +114,7 @@ def locate(context: Context, node: Node) -> Place:
     return place_at(context, node.buffer, node.indices)
 
 
-def _guards(context: Context, place: Place) -> list[Tile]:
+def _guards(context: Context, place: BufferElement) -> list[Tile]:
     conditions = []
     for index, extent, is_guarded in zip(place.indices, place.buffer.shape, place.guarded, strict=True):
         if is_guarded:
@@ -123,7 +123,7 @@ def _guards(context: Context, place: Place) -> list[Tile]:
     return [condition for condition in conditions if condition.number != 1]
 
 
-def _offset(context: Context, place: Place) -> Tile:
+def _offset(context: Context, place: BufferElement) -> Tile:
     """In scalars, from the start of the storage."""
     buffer, offset = place.buffer, context.index(place.buffer.elem_offset)
     stride = context.number("i64", 1)
@@ -148,7 +148,7 @@ def _safe_value(context: Context, buffer: Node) -> Tile:
 # Tensors
 
 
-def pointer_to(context: Context, place: Place) -> Tile:
+def pointer_to(context: Context, place: BufferElement) -> Tile:
     data, type = place.buffer.data, Type("ptr", pointee=Type(context.dtype(place.buffer).stored))
     if data in context.names:
         (address,) = context.names[data]
@@ -184,7 +184,7 @@ def access(context: Context, operation: Operation, pointer: Tile, order: str = "
 
 
 def access_tensor(
-    context: Context, operation: Operation, place: Place, value: Tile | None = None, order: str = "relaxed"
+    context: Context, operation: Operation, place: BufferElement, value: Tile | None = None, order: str = "relaxed"
 ) -> Tile:
     dtype, guards = context.dtype(place.buffer), _guards(context, place)
     role, operand = ("value", value) if value else ("other", _safe_value(context, place.buffer))
@@ -203,7 +203,7 @@ def _facts(context: Context, buffer: Node) -> BufferFacts:
     return BufferFacts(str(buffer.name), str(buffer.dtype), _extents(context, buffer), _HOMES[buffer.scope()])
 
 
-def _parts(context: Context, place: Place, storage: Storage) -> list[list[Tile]]:
+def _parts(context: Context, place: BufferElement, storage: BufferStorage) -> list[list[Tile]]:
     """The indices in the storage of each part of an element, lowest first. Only a wider view has several."""
     buffer, dtype, bits = place.buffer, context.dtype(place.buffer), Type(storage.buffer.element).bits
     if dtype.bits < bits:
@@ -219,7 +219,9 @@ def _parts(context: Context, place: Place, storage: Storage) -> list[list[Tile]]
     return [owner + unravel(context, context.binary("add", first, part), storage.shape) for part in range(count)]
 
 
-def _touch(context: Context, storage: Storage, indices: list[Tile], touch: Touch, value: Tile | None = None) -> None:
+def _touch(
+    context: Context, storage: BufferStorage, indices: list[Tile], touch: Touch, value: Tile | None = None
+) -> None:
     if not context.barriers or not storage.declared.scope().startswith("shared"):
         return
     lane = storage.buffer.lane_of(indices)
@@ -239,13 +241,13 @@ def _touch(context: Context, storage: Storage, indices: list[Tile], touch: Touch
 
 
 @contextmanager
-def _writing(context: Context, place: Place) -> Iterator[None]:
+def _writing(context: Context, place: BufferElement) -> Iterator[None]:
     facts = _facts(context, place.buffer)
     with context.under(*_guards(context, place)), context.under(*check_indices(context, facts, place.indices, True)):
         yield
 
 
-def _load_own(context: Context, place: Place, touch: Touch) -> Tile:
+def _load_own(context: Context, place: BufferElement, touch: Touch) -> Tile:
     storage, dtype = _storage(context, place.buffer), context.dtype(place.buffer)
     facts, guards = _facts(context, place.buffer), _guards(context, place)
     with context.under(*guards):
@@ -260,7 +262,7 @@ def _load_own(context: Context, place: Place, touch: Touch) -> Tile:
     return context.choose(excused, context.like(value, 0), value) if excused else value
 
 
-def _store_own(context: Context, place: Place, value: Tile) -> None:
+def _store_own(context: Context, place: BufferElement, value: Tile) -> None:
     storage = _storage(context, place.buffer)
     if is_local(place.buffer) and storage.owners != context.executors:
         if context.is_collective:
@@ -275,7 +277,7 @@ def _store_own(context: Context, place: Place, value: Tile) -> None:
             storage.buffer.write(indices, held)
 
 
-def update_own(context: Context, name: str, place: Place, value: Tile) -> Tile:
+def update_own(context: Context, name: str, place: BufferElement, value: Tile) -> Tile:
     """Every executor combines its value into the element. Gives what each found there."""
     storage, facts = _storage(context, place.buffer), _facts(context, place.buffer)
     if storage.buffer.element != value.element or is_local(place.buffer):
@@ -289,13 +291,13 @@ def update_own(context: Context, name: str, place: Place, value: Tile) -> Tile:
 # Either
 
 
-def load(context: Context, place: Place, touch: Touch = Touch.READ) -> Tile:
+def load(context: Context, place: BufferElement, touch: Touch = Touch.READ) -> Tile:
     if is_tensor(place.buffer):
         return access_tensor(context, Operation.LOAD, place)
     return _load_own(context, place, touch)
 
 
-def store(context: Context, place: Place, value: Tile) -> None:
+def store(context: Context, place: BufferElement, value: Tile) -> None:
     value = context.cast_to(value, place.buffer)
     if is_tensor(place.buffer):
         access_tensor(context, Operation.STORE, place, value)

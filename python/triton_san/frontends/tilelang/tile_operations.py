@@ -15,7 +15,7 @@ from triton_san.frontends.tilelang.collectives import in_parallel, one_by_one, t
 from triton_san.frontends.tilelang.context import Context, NeedsThreads, Node, constant, kind_of, rule
 from triton_san.frontends.tilelang.expressions import floor_divide
 from triton_san.frontends.tilelang.functions import magnitude
-from triton_san.frontends.tilelang.memory import Place
+from triton_san.frontends.tilelang.memory import BufferElement
 
 COMBINERS = {"sum": "add", "abssum": "add", "absmax": "max", "bitand": "and", "bitor": "or", "bitxor": "xor"}
 _LEVELS = {"shared": 1, "shared.dyn": 1, "local.fragment": 2, "local": 2}
@@ -41,7 +41,7 @@ class Region:
     def long_axes(self) -> list[int]:
         return [axis for axis, extent in enumerate(self.extents) if constant(extent) != 1]
 
-    def at(self, context: Context, positions: dict[int, Tile], is_clipped: bool = False) -> Place:
+    def at(self, context: Context, positions: dict[int, Tile], is_clipped: bool = False) -> BufferElement:
         """A copy is clipped to its buffers, wherever they are."""
         place = memory.place_at(context, self.buffer, self.starts)
         is_guarded = is_clipped or (memory.is_tensor(self.buffer) and context.guards_tensors)
@@ -50,13 +50,13 @@ class Region:
             place.guarded[axis] = is_guarded
         return place
 
-    def along(self, context: Context, positions: Sequence[Tile], is_clipped: bool = False) -> Place:
+    def along(self, context: Context, positions: Sequence[Tile], is_clipped: bool = False) -> BufferElement:
         """The positions are on the axes that are longer than 1."""
         if len(positions) != len(self.long_axes):
             context.refuse(f"a tile operation whose region of `{self.buffer.name}` has another rank than the other's")
         return self.at(context, dict(zip(self.long_axes, positions, strict=True)), is_clipped)
 
-    def over(self, context: Context, axes: Sequence[Axis]) -> Place:
+    def over(self, context: Context, axes: Sequence[Axis]) -> BufferElement:
         """The axes are its last ones."""
         first = len(self.extents) - len(axes)
         return self.at(context, {first + i: context.position(axis) for i, axis in enumerate(axes) if axis.extent > 1})
@@ -148,7 +148,7 @@ def _image_to_columns(context: Context, call: Node) -> None:
         for extent, shift in zip((width, height), reversed(floor_divide(context, tap, size)), strict=True):
             pixel, place = floor_divide(context, pixel, add(floor_divide(context, add(extent, reach), stride)[0], 1))
             indices.insert(0, context.binary("sub", add(multiply(place, stride), multiply(shift, dilation)), padding))
-        value = memory.load(context, Place(image.buffer, [pixel, *indices], [True] * 4))
+        value = memory.load(context, BufferElement(image.buffer, [pixel, *indices], [True] * 4))
         memory.store(context, target.along(context, positions), value)
 
     each_element(context, [target], move)

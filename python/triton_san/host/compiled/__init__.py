@@ -3,21 +3,13 @@
 Nothing else of this package is imported until the program imports torch's compiler.
 """
 
-import ctypes
 from functools import cache
 from importlib import import_module
 
 from triton_san import settings
-from triton_san.installation import native_file
 from triton_san.patching.imports import before_import
 
 PATCHING = ("dynamo", "inductor", "operators", "origins", "own_kernels", "tuning")
-
-
-@cache
-def without_driver() -> ctypes.CDLL:
-    """It must be loaded before torch is; see runtime/torch/no_accelerator.cpp."""
-    return ctypes.CDLL(str(native_file("libtriton_san_no_accelerator.so")), ctypes.RTLD_GLOBAL)
 
 
 @cache

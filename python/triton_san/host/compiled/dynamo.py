@@ -7,17 +7,19 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
+from triton_san.device.fakes import device_index, stands_for_python_value
+from triton_san.hooks import calls
+from triton_san.hooks.calls import Function, intercepted
 from triton_san.host.compiled.fallback import note_eager
-from triton_san.host.cuda.fakes import device_index, stands_for_python_value
-from triton_san.host.interception import Function, intercepted, interceptor
 from triton_san.patching import Patches
+from triton_san.process.state import resettable
 from triton_san.report.finding import Frame
 
 _PACKAGE = str(Path(__file__).parents[2])
 _MOST_FAILURES = 3  # a function may fail on some arguments only, but each try takes seconds
 
 patches = Patches()
-_failures: Counter[CodeType] = Counter()
+_failures: Counter[CodeType] = resettable(Counter())
 
 
 @patches.replace(
@@ -25,7 +27,7 @@ _failures: Counter[CodeType] = Counter()
     "keep the stand-in's rules out of traced graphs",
 )
 def _ignoring_interceptor(stock: Function) -> Function:
-    return lambda state: any(mode.realize().value is not interceptor for mode in state.mode_stack)
+    return lambda state: any(mode.realize().value is not calls.mode for mode in state.mode_stack)
 
 
 patches.replace("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "give a backend the device")(intercepted)

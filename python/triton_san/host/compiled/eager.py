@@ -4,7 +4,7 @@ import functools
 import inspect
 from typing import Any
 
-from triton_san.host.interception import Function
+from triton_san.hooks.calls import Function
 from triton_san.patching import Patches
 from triton_san.report.recorder import recorder
 

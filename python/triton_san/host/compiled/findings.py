@@ -1,4 +1,4 @@
-"""Leads a finding in a generated kernel back to the user's code, and drops what is only a habit of Inductor's."""
+"""Leads a finding in a generated kernel back to the user's code, and sets aside what Inductor does on purpose."""
 
 import linecache
 import re
@@ -13,8 +13,10 @@ import msgspec
 
 from triton_san.host.compiled import helion, origins
 from triton_san.host.compiled.inductor import cache_folder
+from triton_san.process.state import resettable
+from triton_san.report import kinds
 from triton_san.report.finding import Finding, Frame, Site
-from triton_san.report.kinds import WARNING
+from triton_san.report.kinds import WARNING, Fact
 from triton_san.report.recorder import SetAside, recorder
 
 _GENERATED_NAME = re.compile(r"c[a-z2-7]{51}\.py")  # Inductor names a file by a digest of its text
@@ -25,7 +27,7 @@ Places = list[tuple[str, str, int]]
 
 
 @dataclass(frozen=True)
-class _Call:
+class _KernelCall:
     """The comment that origins.py puts above the call of a kernel."""
 
     call: Places = field(default_factory=list)
@@ -40,14 +42,14 @@ class _Call:
         return next((places for places, keys in self.lines if key in keys), self.call) or helion.places_of(generated)
 
 
-_latest_calls: dict[str, _Call] = {}  # by the kernel's file, for a launch that a CUDA graph replays
+_latest_calls: dict[str, _KernelCall] = resettable({})  # by the kernel's file, for a launch that a CUDA graph replays
 
 
 def _is_generated(file: str) -> bool:
     return _GENERATED_NAME.fullmatch(Path(file).name) is not None
 
 
-def _running_call() -> _Call | None:
+def _running_call() -> _KernelCall | None:
     frame: FrameType | None = sys._getframe()
     while frame and not (_is_generated(frame.f_code.co_filename) and frame.f_code.co_name != "<module>"):
         frame = frame.f_back
@@ -56,14 +58,14 @@ def _running_call() -> _Call | None:
         return None
     for line in map(str.strip, reversed(lines[:-1])):
         if line.startswith(origins.MARK):
-            return replace(msgspec.json.decode(line.removeprefix(origins.MARK), type=_Call), statement=lines[-1])
+            return replace(msgspec.json.decode(line.removeprefix(origins.MARK), type=_KernelCall), statement=lines[-1])
         if ".run(" in line:
             break
     return None
 
 
 def _is_only_copied(load: Frame) -> bool:
-    """A write to part of a tensor becomes a copy of all of it."""
+    """Whether a loaded value is only stored again, as when a write to part of a tensor becomes a copy of all of it."""
     copies = {load.source.split()[0]}
     for line in map(str.strip, linecache.getlines(load.file)[load.line :]):
         if copies.isdisjoint(re.findall(r"\w+", line)):
@@ -74,12 +76,13 @@ def _is_only_copied(load: Frame) -> bool:
     return True
 
 
-def _is_habit(finding: Finding, call: _Call) -> bool:
-    if finding.kind == "outside-view":  # it addresses its own buffers by their storage
+def _is_deliberate(finding: Finding, call: _KernelCall) -> bool:
+    """Whether Inductor generates such code on purpose, and it does no harm."""
+    if finding.kind == kinds.OUTSIDE_VIEW.name:  # it addresses its own buffers by their storage
         return finding.sites[0].argument not in call.inputs
-    if finding.kind == "uninitialized-value":
+    if finding.kind == kinds.UNINITIALIZED_VALUE.name:
         return finding.severity == WARNING or _is_only_copied(finding.sites[0].stack[0])
-    return finding.kind in ("same-value-race", "false-hint")
+    return finding.has(Fact.GENERATED_ON_PURPOSE)
 
 
 def _lasting(frame: Frame) -> Frame:
@@ -96,17 +99,17 @@ def _frames(places: Places) -> list[Frame]:
     return [Frame(*place, source=linecache.getline(*place[1:]).rstrip()) for place in places]
 
 
-def _traced(site: Site, call: _Call) -> Site:
+def _traced(site: Site, call: _KernelCall) -> Site:
     generated = next((frame for frame in site.stack if _is_generated(frame.file)), None)
     if not generated:
         return site
     if site.stack[-1].function not in call.statement:  # a race between streams names an earlier launch too
-        call = _Call()
+        call = _KernelCall()
     stack = [*map(_lasting, site.stack), *_frames(call.places_of(generated))]
     return replace(site, stack=stack, argument=call.names.get(site.argument or "", site.argument))
 
 
-def _with_users_words(finding: Finding, call: _Call) -> Finding:
+def _with_users_words(finding: Finding, call: _KernelCall) -> Finding:
     def rename(text: str) -> str:
         return re.sub(r"\w+", lambda word: call.names.get(word[0], word[0]), text)
 
@@ -135,11 +138,11 @@ def _lead_back(finding: Finding) -> Finding | SetAside:
     if not generated:
         return finding
     if helion.is_helions(generated):  # its user chooses the indices and masks
-        return _with_users_words(finding, _Call())
-    call = _latest_calls[generated.file] = call or _latest_calls.get(generated.file, _Call())
+        return _with_users_words(finding, _KernelCall())
+    call = _latest_calls[generated.file] = call or _latest_calls.get(generated.file, _KernelCall())
     return (
         SetAside("Inductor generates such code on purpose")
-        if _is_habit(finding, call)
+        if _is_deliberate(finding, call)
         else _with_users_words(finding, call)
     )
 

@@ -12,9 +12,9 @@ import torch
 
 from triton_san import settings
 from triton_san.compile import keys
+from triton_san.hooks.calls import Function, intercepted
 from triton_san.host.compiled import names, origins, tuning
 from triton_san.host.compiled.fallback import UnsupportedGraphError, note_eager
-from triton_san.host.interception import Function, intercepted
 from triton_san.isolation.sandbox import inductor_cache
 from triton_san.patching import Patches
 

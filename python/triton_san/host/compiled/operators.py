@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch._C import DispatchKey
 
+from triton_san.hooks.calls import TORCH_NAMESPACES, Function, intercepted, rule, rule_for
 from triton_san.host.compiled.fallback import UnsupportedGraphError
-from triton_san.host.interception import TORCH_NAMESPACES, Function, intercepted, interceptor, rule
 from triton_san.patching import Patches
 
 _RUN_ON_THE_CPU = (
@@ -117,7 +117,7 @@ def _trace_operator(stock: Function, mode: Any, operator: Any, pre_dispatch: boo
 
 
 def _move(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return interceptor.rules[Tensor.to](Tensor.to, args[:2], {"copy": True})
+    return rule_for(Tensor.to)(Tensor.to, args[:2], {"copy": True})
 
 
 def install() -> None:

@@ -17,9 +17,9 @@ from typing import Any
 
 import torch
 
+from triton_san.device.fakes import in_fake_mode
+from triton_san.hooks.calls import Function
 from triton_san.host.compiled import names
-from triton_san.host.cuda.fakes import in_fake_mode
-from triton_san.host.interception import Function
 from triton_san.patching import Patches
 from triton_san.report.finding import Frame
 

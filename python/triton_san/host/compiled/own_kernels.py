@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from triton_san import settings
-from triton_san.host.interception import Function
+from triton_san.hooks.calls import Function
 from triton_san.patching import Patches
 
 _GENERATED = "torch._inductor.runtime.compile_tasks"

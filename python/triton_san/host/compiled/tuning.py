@@ -9,16 +9,16 @@ from typing import Any
 import torch
 
 from triton_san import settings
-from triton_san.host.interception import Function, intercepted
+from triton_san.hooks.calls import Function, intercepted
 from triton_san.launch import events
 from triton_san.patching import Patches
 from triton_san.report.finding import Finding
+from triton_san.report.kinds import Fact
 from triton_san.report.recorder import SetAside, recorder
 
 _TIME = 1.0
 _WITHOUT_LAUNCH = 0.1
 _BENCHMARKER = "torch._inductor.runtime.benchmarking:benchmarker"
-_FROM_SIZES_ALONE = ("out-of-bounds", "integer-overflow", "misaligned-access", "data-race", "lane-conflict")
 
 patches = Patches()
 
@@ -26,17 +26,13 @@ patches = Patches()
 @patches.wrap("torch._inductor.runtime.triton_heuristics:CachingAutotuner.bench", "check each config, and time none")
 def _try_config(stock: Function, tuner: Any, launcher: Any, *args: Any, with_profiler: Any = None, **kw: Any) -> float:
     """On the launch's real arguments. The first config needs no trial, as the launch itself will use it."""
-    from triton_san.host.autotune import naming
-    from triton_san.host.snapshots import Snapshot
+    from triton_san.host.definitions import name_config
+    from triton_san.launch.trials import Snapshot
 
     if settings.current().autotune == "all" and launcher not in tuner.launchers[:1]:
-        snapshot = Snapshot((*args, *kw.values()))
-        try:
+        with Snapshot((*args, *kw.values())).trial(name_config(launcher.config)):
             tuner.reset_to_zero_args(*args, **kw)
-            with naming(launcher.config):
-                launcher(*args, **kw, stream=torch._C._cuda_getCurrentRawStream(0))
-        finally:
-            snapshot.restore()
+            launcher(*args, **kw, stream=torch._C._cuda_getCurrentRawStream(0))
     return _TIME
 
 
@@ -55,7 +51,7 @@ class _Trials:
     """The launches that Inductor makes while it compiles, on tensors that it makes up."""
 
     count: int = 0
-    trusted_kinds: tuple[str, ...] = ()
+    has_integers: bool = True  # the latest one has, so that even its addresses may come from made-up values
 
 
 _trials: ContextVar[_Trials | None] = ContextVar("trials", default=None)
@@ -65,14 +61,14 @@ def _watch_trial(launch: events.Launch, proceed: events.Proceed) -> None:
     """An invented integer may be used as an index that no input of the program's would give."""
     if trials := _trials.get():
         has_integers = any(isinstance(one, torch.Tensor) and not one.is_floating_point() for one in launch.arguments)
-        trials.count, trials.trusted_kinds = trials.count + 1, () if has_integers else _FROM_SIZES_ALONE
+        trials.count, trials.has_integers = trials.count + 1, has_integers
     proceed(launch)
 
 
 @contextmanager
 def trials() -> Iterator[None]:
     token = _trials.set(_Trials())
-    events.interpose(_watch_trial)
+    events.interpose(events.LaunchStage.TRIALS, _watch_trial)
     try:
         yield
     finally:
@@ -94,7 +90,7 @@ def _run_once(stock: Function, function: Function, *args: Any, **options: Any) -
 
 def _unless_invented(finding: Finding) -> Finding | SetAside:
     current = _trials.get()
-    is_trusted = not current or finding.kind in current.trusted_kinds
+    is_trusted = not current or (finding.has(Fact.SIZES_DECIDE) and not current.has_integers)
     return finding if is_trusted else SetAside("Inductor tried a config on values that it made up")
 
 

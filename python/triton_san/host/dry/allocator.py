@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
+from triton_san.hooks.hollow import set_contents
+from triton_san.hooks.storages import Contents
 from triton_san.host.dry.mappings import map_zeros
-from triton_san.process.hollow import Contents, set_contents
 
 FLOATS_FROM = 8 << 20
 _COSTLY_FROM = 1 << 20  # of floats that were made from hollow data

@@ -6,11 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from triton_san.process.hollow import holds_nothing
+from triton_san.hooks.hollow import holds_nothing
+from triton_san.hooks.storages import Slot
 
 aten = torch.ops.aten
 
-_FLAG = "_triton_san_flag"
+_FLAG: Slot[bool] = Slot("flag_for_zeros")
 
 # Each takes the operator's arguments. They run with the dry mode on, so a large result is hollow too.
 SHAPES: dict[Any, Callable[..., Any]] = {}
@@ -79,7 +80,7 @@ def note_flags(result: Tensor, operator: Any, args: tuple[Any, ...], kwargs: dic
     def sample(value: Any) -> Any:
         if not isinstance(value, Tensor) or value.numel() == 1:
             return value
-        flag = getattr(value.untyped_storage(), _FLAG, False)
+        flag = bool(_FLAG.get(value.untyped_storage()))
         return torch.full((1,), flag, dtype=value.dtype)
 
     tensors = [value for value in args if isinstance(value, Tensor) and value.numel() > 1]
@@ -88,13 +89,13 @@ def note_flags(result: Tensor, operator: Any, args: tuple[Any, ...], kwargs: dic
         and "out" not in kwargs
         and all(holds_nothing(one.untyped_storage()) for one in tensors)
     ):
-        setattr(result.untyped_storage(), _FLAG, bool(operator(*map(sample, args), **kwargs)))
+        _FLAG.set(result.untyped_storage(), bool(operator(*map(sample, args), **kwargs)))
 
 
 def verdict(operator: Any, args: tuple[Any, ...]) -> Tensor | None:
     """What `all` or `any` says of such flags."""
     is_asked = operator in (aten.all.default, aten.any.default)
-    return torch.tensor(True) if is_asked and getattr(args[0].untyped_storage(), _FLAG, False) else None
+    return torch.tensor(True) if is_asked and _FLAG.get(args[0].untyped_storage()) else None
 
 
 def without_masks(indices: list[Tensor | None]) -> list[Tensor | None]:

@@ -4,9 +4,10 @@ from typing import Any
 
 import torch
 
-from triton_san.host.interception import Function, storage_of
+from triton_san.hooks.arguments import storage_of
+from triton_san.hooks.calls import Function
+from triton_san.hooks.hollow import is_hollow
 from triton_san.patching import Patches
-from triton_san.process.hollow import is_hollow
 
 _REASON = "let a comparison of hollow tensors pass in a dry run"
 

@@ -9,22 +9,21 @@ import numpy
 
 from triton_san import checks
 from triton_san.analysis.batching import BATCH
-from triton_san.analysis.proof.memory import Tensor
+from triton_san.analysis.proof.memory import TensorBounds
 from triton_san.analysis.proof.numbers import Flags
 from triton_san.analysis.proof.prover import Doubt, Inputs, Proof, prove
 from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.host.dry import wording
 from triton_san.host.dry.boxes import Array, Boxes
 from triton_san.host.dry.plans import Plan
-from triton_san.host.dry.search import Search, Sighting
-from triton_san.host.snapshots import Snapshot
+from triton_san.host.dry.search import ProgramSearch, Sighting
 from triton_san.launch.events import Launch
-from triton_san.launch.supervision import Part
+from triton_san.launch.supervision import PartialRun
+from triton_san.launch.trials import Snapshot
 from triton_san.process.progress import Progress
 from triton_san.report.recorder import recorder
 
 _MOST_REMEMBERED = 1 << 12  # launches of one kernel
-_GRAVER = {"outside-view": "out-of-bounds", "descriptor-ragged": "descriptor-overrun"}  # one fix mends both
 _WIDEST_ALIGNMENT = 64  # that a proof can depend on
 
 
@@ -38,7 +37,9 @@ class DryLaunch:
         described = [
             None
             if one is None
-            else Tensor(one.data_ptr(), _span(one.untyped_storage()), one.shape, one.stride(), one.itemsize, change)
+            else TensorBounds(
+                one.data_ptr(), _span(one.untyped_storage()), one.shape, one.stride(), one.itemsize, change
+            )
             for one, change in zip(tensors, plan.changes, strict=True)
         ]
         words = launch.executable.packer.pack(launch.arguments)[0][: len(plan.kernel.parameters)]
@@ -73,7 +74,7 @@ class DryLaunch:
             is_stopped |= receive([one for one in sightings if self._plan.counts(one.doubt)]) and not has_ended
             return is_stopped
 
-        part = Part(take) if programs is None else Part(take, (programs.ctypes.data, len(programs)))
+        part = PartialRun(take) if programs is None else PartialRun(take, (programs.ctypes.data, len(programs)))
         self._plan.variant(doubts, programs is None).run(self._launch.grid, self._launch.arguments, part)
         return not is_stopped
 
@@ -82,7 +83,7 @@ class DryLaunch:
         found: list[Sighting] = []
         if batched := self._plan.batched:
             programs = numpy.arange(0, math.prod(self._launch.grid), BATCH)
-            part = Part(lambda *_: False, (programs.ctypes.data, len(programs)))
+            part = PartialRun(lambda *_: False, (programs.ctypes.data, len(programs)))
             batched.run(self._launch.grid, self._launch.arguments, part)
             return found
         changed = (one for one, change in zip(self._tensors, self._plan.changes, strict=True) if change)
@@ -108,7 +109,7 @@ class DryLaunch:
         doubts = set(filter(plan.is_worth_pursuing, proof.doubts))
         entangled = {doubt for doubt in doubts if doubt.stack in plan.entangled}
         with Progress(plan.kernel.name) as progress:
-            search = Search(self._doubt, self._run, plan.table_axes, plan.idle_axes, doubts - entangled)
+            search = ProgramSearch(self._doubt, self._run, plan.table_axes, plan.idle_axes, doubts - entangled)
             first = search.finish(whole, progress)
         others = self._run_effects(entangled) if plan.has_effects else []
         if plan.is_repeatable and not (first or entangled) and len(plan.proofs) < _MOST_REMEMBERED:
@@ -131,7 +132,7 @@ class DryLaunch:
         found, halts = self._judge(), False
         names = {(one.fault.name, one.place, one.fault.origin) for one in found}
         for one in found:
-            if (_GRAVER.get(one.fault.name), one.place, one.fault.origin) not in names:
+            if (checks.fault_facts(one.fault.name).yields_to, one.place, one.fault.origin) not in names:
                 for finding, ask_sanitizer in checks.explain(one.launch, [one.fault]):
                     notes = [*finding.notes[:1], *wording.notes(one, one.place in guessed), *finding.notes[1:]]
                     halts |= recorder.submit(replace(finding, notes=notes), ask_sanitizer)

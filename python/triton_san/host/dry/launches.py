@@ -7,13 +7,16 @@ import torch
 
 from triton_san.abi import UNKNOWN_ORIGIN, Use
 from triton_san.analysis.slicing import Argument
+from triton_san.hooks import lifetimes
+from triton_san.hooks.hollow import contents, holds_nothing, set_contents
+from triton_san.hooks.storages import Contents
+from triton_san.hooks.unwritten import (
+    find_unwritten,
+)
 from triton_san.host.dry.allocator import Allocator, holds_floats
 from triton_san.host.dry.judging import DryLaunch
 from triton_san.host.dry.plans import plan_for
-from triton_san.launch.arguments import as_tensor
 from triton_san.launch.events import Launch, Proceed
-from triton_san.process import storages
-from triton_san.process.hollow import Contents, contents, holds_nothing, set_contents
 from triton_san.report.recorder import recorder
 
 _WRITES = Use.WRITES | Use.WRITES_ATOMICALLY
@@ -34,12 +37,12 @@ def _describe(allocator: Allocator, tensors: list[Any]) -> tuple[Argument, ...]:
     return tuple(found)
 
 
-def _spoil(storage: Any) -> None:
-    """The launch has left out stores to it, so what still looks unwritten may not be."""
+def _mark_derived(storage: Any) -> None:
+    """Marks a storage as untrue. The launch has left out stores to it, so what looks unwritten may not be."""
     if holds_nothing(storage):
         return
     set_contents(storage, Contents.DERIVED)
-    if state := storages.find_unwritten(storage):
+    if state := find_unwritten(storage):
         memory = torch.empty(0, dtype=torch.uint8).set_(storage).numpy()
         words = memory[: len(memory) // 4 * 4].view(numpy.uint32)
         words[numpy.isin(words, numpy.array([state.pattern], numpy.int64).view(numpy.uint32))] = 0
@@ -50,23 +53,23 @@ def _take_over(launch: Launch, tensors: list[Any], kinds: tuple[Argument, ...], 
     if executable.source:
         plan = plan_for(executable, kinds)
         DryLaunch(launch, plan, tensors, exposed).run()
-        spoiled = plan.spoiled
+        left_untrue = plan.left_untrue
     else:
         recorder.note_unchecked(f"{executable.description.name} has hollow tensors, and its language has no dry run")
-        spoiled = set(range(len(tensors)))
-    for origin in spoiled - {UNKNOWN_ORIGIN}:
+        left_untrue = set(range(len(tensors)))
+    for origin in left_untrue - {UNKNOWN_ORIGIN}:
         if tensors[origin] is not None:
-            _spoil(tensors[origin].untyped_storage())
+            _mark_derived(tensors[origin].untyped_storage())
     for storage in exposed if executable.description.uses[UNKNOWN_ORIGIN] & _WRITES else ():
-        _spoil(storage)
+        _mark_derived(storage)
 
 
 def launch_dry(allocator: Allocator, launch: Launch, proceed: Proceed) -> None:
     executable = launch.executable
     with torch._C.DisableTorchFunction():
-        tensors = [as_tensor(parameter.get(launch.arguments)) for parameter in executable.packer.tensors]
+        tensors = launch.tensors()
         kinds = _describe(allocator, tensors)
-        exposed = storages.with_address_taken() if executable.description.uses[UNKNOWN_ORIGIN] else []
+        exposed = lifetimes.with_address_taken() if executable.description.uses[UNKNOWN_ORIGIN] else []
         if any(map(holds_nothing, exposed)) or any(kind.contents for kind in kinds):
             return _take_over(launch, tensors, kinds, exposed)
     proceed(launch)

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from triton_san.process import storages
+from triton_san.hooks import lifetimes
 from triton_san.report.dry_run import show_bytes
 
 _MAP_NORESERVE, _NO_ACCESS = 0x4000, 0
@@ -44,7 +44,7 @@ def _release(pages: mmap.mmap, begin: int, size: int) -> None:
 
 
 def map_zeros(size: int) -> Any:
-    """A storage."""
+    """Returns a storage of this many bytes."""
     try:
         pages = mmap.mmap(-1, size + 2 * _REDZONE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_NORESERVE)
     except (OSError, OverflowError) as error:
@@ -52,7 +52,7 @@ def map_zeros(size: int) -> Any:
             f"triton-san has no address space for a hollow tensor of {show_bytes(size)}: {error}"
         ) from None
     storage = torch.frombuffer(pages, dtype=torch.uint8, offset=_REDZONE, count=size).untyped_storage()
-    storages.note_reuse(storage.data_ptr() - _REDZONE, len(pages))
+    lifetimes.note_reuse(storage.data_ptr() - _REDZONE, len(pages))
     _mark_redzones("__asan_poison_memory_region", storage.data_ptr(), size)
     weakref.finalize(storage, _release, pages, storage.data_ptr(), size).atexit = False
     return storage

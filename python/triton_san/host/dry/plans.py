@@ -3,25 +3,16 @@
 from collections.abc import Collection, Hashable
 from functools import cached_property, partial
 
+from triton_san import checks
 from triton_san.abi import UNKNOWN_ORIGIN
 from triton_san.analysis.batching import batch, gains_from_batches
 from triton_san.analysis.dependence import Dependence
 from triton_san.analysis.proof.prover import Doubt, Proof
-from triton_san.analysis.slicing import Argument, Study, idle_axes, table_axes
+from triton_san.analysis.slicing import Argument, SliceAnalysis, idle_axes, table_axes
 from triton_san.host.dry.coverage import Coverage
 from triton_san.ir.core import Kernel, Stack, walk
 from triton_san.launch.execution import Executable
 
-_OF_ADDRESSES = (
-    "out-of-bounds",
-    "outside-view",
-    "misaligned-access",
-    "integer-overflow",
-    "descriptor-",
-    "buffer-index",
-)
-_TAINTS = ("division", "shift", "masked")
-_SPANNING = (*_TAINTS, "descriptor-")  # doubts that involve several operations
 _PLANS = "_triton_san_dry_plans"
 
 
@@ -29,16 +20,20 @@ class Plan:
     def __init__(self, executable: Executable, arguments: tuple[Argument, ...]) -> None:
         assert executable.source
         self._executable, self._arguments, self._read = executable, arguments, executable.source.read
-        study = Study(self._read(), arguments)
-        self.is_asynchronous = any(op.name == "san.async" for op in walk(study.kernel.body))
-        self.spoiled, self.has_effects, self.entangled = study.spoiled, bool(study.effects), study.entangled()
-        self.changes = [study.change_to(argument.storage) for argument in arguments]
-        self.can_be_undone = UNKNOWN_ORIGIN not in study.changed
-        self.guessed_accesses, self._guessed_values = study.guessed_accesses(), study.guessed_values()
-        self._may_batch = study.are_effects_guessed and not self.entangled
-        self.coverage = Coverage(executable.description, study.kernel)
+        analysis = SliceAnalysis(self._read(), arguments)
+        self.is_asynchronous = any(op.name == "san.async" for op in walk(analysis.kernel.body))
+        self.left_untrue, self.has_effects, self.entangled = (
+            analysis.left_untrue,
+            bool(analysis.effects),
+            analysis.entangled(),
+        )
+        self.changes = [analysis.change_to(argument.storage) for argument in arguments]
+        self.can_be_undone = UNKNOWN_ORIGIN not in analysis.changed
+        self.guessed_accesses, self._guessed_values = analysis.guessed_accesses(), analysis.guessed_values()
+        self._may_batch = analysis.are_effects_guessed and not self.entangled
+        self.coverage = Coverage(executable.description, analysis.kernel)
 
-        self.kernel = study.cut(None, with_effects=True)  # for the prover
+        self.kernel = analysis.cut(None, with_effects=True)  # for the prover
         self._graph = Dependence(self.kernel.body)
         self.table_axes = table_axes(self.kernel, self._graph)
         ops = list(walk(self.kernel.body))
@@ -56,14 +51,14 @@ class Plan:
 
     def counts(self, doubt: Doubt) -> bool:
         """Whether such a fault would be a finding."""
-        return doubt.name.startswith(_OF_ADDRESSES) or doubt.stack not in self._guessed_values
+        return checks.fault_facts(doubt.name).of_addresses or doubt.stack not in self._guessed_values
 
     def is_worth_pursuing(self, doubt: Doubt) -> bool:
-        return self.counts(doubt) and (doubt.name not in _TAINTS or doubt in self._taints)
+        return self.counts(doubt) and (not checks.is_taint(doubt.name) or doubt in self._taints)
 
     def idle_axes(self, doubt: Doubt) -> list[int]:
         """Along these, the first program settles the doubt for all."""
-        if doubt.name.startswith(_SPANNING):
+        if checks.fault_facts(doubt.name).spans_operations:
             return []
         if doubt.stack not in self._idle:
             self._idle[doubt.stack] = idle_axes(self.kernel, self._graph, doubt.stack)
@@ -71,7 +66,7 @@ class Plan:
 
     def variant(self, doubts: Collection[Doubt], with_effects: bool) -> Executable:
         """The slice of the kernel that settles some doubts."""
-        needs_all = any(doubt.name.startswith(_SPANNING) for doubt in doubts)
+        needs_all = any(checks.fault_facts(doubt.name).spans_operations for doubt in doubts)
         judged = None if needs_all else frozenset(one.stack for one in doubts)
         if (judged, with_effects) not in self._variants:
             name = self._arguments, judged if judged is None else sorted(map(repr, judged)), with_effects
@@ -87,7 +82,7 @@ class Plan:
         return None
 
     def _cut(self, judged: Collection[Stack] | None, with_effects: bool) -> Kernel:
-        return Study(self._read(), self._arguments).cut(judged, with_effects)
+        return SliceAnalysis(self._read(), self._arguments).cut(judged, with_effects)
 
 
 def plan_for(executable: Executable, arguments: tuple[Argument, ...]) -> Plan:

@@ -16,10 +16,11 @@ import torch
 from torch import Tensor
 
 from triton_san import settings
-from triton_san.host.interception import Function, Rule, storage_of
+from triton_san.hooks.arguments import storage_of
+from triton_san.hooks.calls import Function, Rule
+from triton_san.hooks.hollow import is_hollow
 from triton_san.isolation import unsaved
 from triton_san.process.callers import user_frame
-from triton_san.process.hollow import is_hollow
 from triton_san.report.recorder import recorder
 from triton_san.report.text import place
 

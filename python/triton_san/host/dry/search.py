@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy
 
+from triton_san import checks
 from triton_san.analysis.proof.numbers import Flags
 from triton_san.analysis.proof.prover import Doubt
 from triton_san.diagnosis.facts import Fault, LaunchFacts
@@ -21,7 +22,6 @@ _MOST_BOXES = 1 << 16  # proved at once
 _FEWEST_PIECES, _MOST_PIECES = 32, 512  # of one box
 _GROWTH = 8
 _PATIENCE = 512  # programs that are run for an access that has an error
-_ERRORS = ("out-of-bounds", "misaligned-access", "integer-overflow", "division")  # at an access
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Sighting:
     @property
     def doubt(self) -> Doubt:
         fault, kernel = self.fault, self.launch.kernel
-        if fault.name == "integer-overflow":
+        if checks.fault_facts(fault.name).blames_cause:
             return Doubt(fault.name, self.place, kernel.sites[fault.cause].stack)
         is_taint = any(source.cause == fault.name for source in kernel.sources)
         return Doubt(fault.name, kernel.sites[kernel.sources[fault.cause].site].stack if is_taint else self.place)
@@ -48,7 +48,7 @@ class Sighting:
 
     @property
     def is_error(self) -> bool:
-        return self.fault.name in _ERRORS
+        return checks.fault_facts(self.fault.name).derails
 
 
 Sightings = dict[tuple[Doubt, int], Sighting]
@@ -58,7 +58,7 @@ Run = Callable[[Array, Collection[Doubt], Callable[[list[Sighting]], bool]], boo
 
 
 @dataclass
-class Search:
+class ProgramSearch:
     prove: Prove
     run: Run
     table_axes: Collection[int]

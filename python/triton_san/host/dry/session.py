@@ -9,30 +9,29 @@ from typing import Any
 
 from triton_san import settings
 from triton_san.cards import card_for
-from triton_san.host import surroundings
-from triton_san.host.cuda import card
+from triton_san.device import card
+from triton_san.hooks import calls
+from triton_san.hooks.calls import Function
 from triton_san.host.dry import comparisons, reads
 from triton_san.host.dry.allocator import FLOATS_FROM, Allocator
-from triton_san.host.dry.operators import HollowMode
+from triton_san.host.dry.operators import HollowOperators
 from triton_san.host.dry.usage import Usage
-from triton_san.host.interception import Function
 from triton_san.isolation import unsaved
 from triton_san.isolation.sandbox import Sandbox
 from triton_san.launch import events
 from triton_san.patching import Patches
 from triton_san.report.recorder import recorder
 
-_NEAREST_THE_KERNEL = 1000
 _MARGIN = 1.01  # a peak is written down when it has grown by this, in case the process is killed
 
 patches = Patches()
-_active: list[HollowMode] = []  # innermost last
+_active: list[HollowOperators] = []  # innermost last
 _whole_process = ExitStack()
 
 
 @patches.wrap("threading:Thread._bootstrap_inner", "keep large tensors hollow on a dry run's other threads")
 def _run_thread(stock: Function, thread: Any) -> None:
-    with HollowMode(_active[-1].allocator, _active[-1].usage) if _active else ExitStack():
+    with HollowOperators(_active[-1].allocator, _active[-1].usage).watching() if _active else ExitStack():
         stock(thread)
 
 
@@ -58,6 +57,8 @@ def _protecting_files() -> Iterator[None]:
         yield
     finally:
         sandbox.leave()
+        for folder in sandbox.overlay.new_folders():  # the program goes on, and may count on them
+            os.makedirs(folder, exist_ok=True)
         if changes := list(unsaved.settle(sandbox)):
             recorder.add_fact("unsaved", changes)
 
@@ -66,23 +67,23 @@ def _protecting_files() -> Iterator[None]:
 def _session(allocator: Allocator, usage: Usage) -> Iterator[Usage]:
     patches.apply()
     comparisons.patches.apply()
-    mode = HollowMode(allocator, usage)
+    mode = HollowOperators(allocator, usage)
     with ExitStack() as undo:
         if _active:
             undo.enter_context(_active[-1].paused())
         else:
-            events.interpose(_launch, _NEAREST_THE_KERNEL)
+            events.interpose(events.LaunchStage.DRY_RUN, _launch)
             undo.callback(events.withdraw, _launch)
-            surroundings.surround(reads.watch)
-            undo.callback(surroundings.withdraw, reads.watch)
+            calls.subscribe(calls.CallStage.CHECKS, reads.watch)
+            undo.callback(calls.unsubscribe, reads.watch)
             if not settings.current().is_sandboxed:
                 undo.enter_context(_protecting_files())
         _active.append(mode)
         undo.callback(_active.pop)
-        undo.callback(setattr, card, "dry_usage", card.dry_usage)
-        card.dry_usage = usage
+        card.dry_usages.append(usage)
+        undo.callback(card.dry_usages.pop)
         undo.callback(usage.settle)
-        with mode:
+        with mode.watching():
             yield usage
 
 
@@ -104,7 +105,7 @@ def dry_run(
 
 
 def enter_for_good() -> None:
-    """For --dry-run."""
+    """Starts the dry run of `--dry-run`, which lasts as long as the process."""
     chosen = card_for(settings.current().arch)
     told = 0
 

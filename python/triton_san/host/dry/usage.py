@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from triton_san import settings
-from triton_san.host.cuda.residence import storage_is_on_device
+from triton_san.device.residence import storage_is_on_device
 from triton_san.report.dry_run import show_bytes
 
 _BLOCK_BYTES = 512  # torch's CUDA allocator rounds up to this

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
+from triton_san import checks
 from triton_san.host.dry.search import Sighting
 from triton_san.ir.core import Stack
-from triton_san.report.dry_run import show_bytes
 from triton_san.report.finding import Frame
 from triton_san.report.text import counted, place
 
@@ -23,9 +23,6 @@ def notes(sighting: Sighting, is_guessed: bool) -> list[str]:
     if sighting.is_first and fault.program:
         before = f"the {counted(fault.program, 'program')} before it {'are' if fault.program > 1 else 'is'} free of it"
         lines.append(f"it starts at program {launch.position(fault.program)}: {before}")
-    if fault.name == "integer-overflow" and (tensor := launch.tensor(fault.origin)) and tensor.storage:
-        element = tensor.offset_of(vars(fault.details)["exact"])
-        lines.append(
-            f"it meant to reach element {element} of `{tensor.name}`, {show_bytes(abs(element) * tensor.size)} in"
-        )
+    if note := checks.fault_facts(fault.name).scale_note(launch, fault):
+        lines.append(note)
     return lines + ["hollow data leads here, and it was judged for zeros only"] * is_guessed

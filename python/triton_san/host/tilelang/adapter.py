@@ -10,7 +10,6 @@ from tilelang.jit.adapter.base import BaseKernelAdapter
 
 from triton_san import settings
 from triton_san.abi import Tool
-from triton_san.checks.fit import Excess
 from triton_san.compile import keys, pipeline
 from triton_san.compile.options import CompileOptions
 from triton_san.description import Description
@@ -18,12 +17,13 @@ from triton_san.frontends.tilelang.atomics import GRID_COUNTER
 from triton_san.frontends.tilelang.barriers import Barriers
 from triton_san.frontends.tilelang.context import Node, kind_of
 from triton_san.frontends.tilelang.kernel import binding_of, bindings_in, translate
-from triton_san.host.tilelang.reporting import check_fit, define_functions, excesses_of
-from triton_san.host.tilelang.signature import Signature, Tensor
+from triton_san.host.tilelang.coverage import define_functions
+from triton_san.host.tilelang.signature import HostBuffer, Signature
 from triton_san.host.tilelang.values import Values, formula_of
 from triton_san.ir.core import Kernel, UnsupportedError, walk
+from triton_san.launch import events
 from triton_san.launch.arguments import Parameter
-from triton_san.launch.execution import Executable, Source
+from triton_san.launch.execution import Executable, KernelSource
 from triton_san.report.recorder import recorder
 from triton_san.target import Target
 
@@ -72,14 +72,9 @@ class Adapter(BaseKernelAdapter):
             recorder.note_unchecked(f"{self._signature.name} did not compile: {' '.join(str(error).split())}")
             raise
 
-    @cached_property
-    def _excesses(self) -> list[Excess]:
-        return excesses_of(self.prim_func, self._options)
-
     def _call(self, *arguments: Any) -> Any:
         values = self._signature.bind(arguments)
-        if settings.current().fit:
-            check_fit(self._signature.name, self._excesses)
+        events.tilelang_called.emit(self._signature.name, self.prim_func, self._options)
         self._body(values)
         outputs = [values[output.data] for output in self._signature.outputs]
         return outputs[0] if len(outputs) == 1 else outputs
@@ -89,7 +84,7 @@ class Adapter(BaseKernelAdapter):
         if binding_of(node):
             return self._launch(node)
         if kind in ("SeqStmt", "SBlockRealize"):
-            buffers = [Tensor(buffer) for buffer in node.block.alloc_buffers] if kind != "SeqStmt" else []
+            buffers = [HostBuffer(buffer) for buffer in node.block.alloc_buffers] if kind != "SeqStmt" else []
             steps = [self._step(inner) for inner in (node.seq if kind == "SeqStmt" else [node.block.body])]
 
             def run_all(values: Values) -> None:
@@ -152,7 +147,9 @@ class Adapter(BaseKernelAdapter):
 
         names = [variable if isinstance(variable, str) else str(variable.name) for variable in variables]
         parameters = [Parameter(one, "", operator.itemgetter(number)) for number, one in enumerate(names)]
-        executable = Executable(build(target)[1], parameters, target, build, lambda _: {}, Source(key, read_kernel))
+        executable = Executable(
+            build(target)[1], parameters, target, build, lambda _: {}, KernelSource(key, read_kernel)
+        )
         bound = bindings_in(node)
         extents = [formula_of(bound[tag]) if (tag := f"blockIdx.{axis}") in bound else lambda _: 1 for axis in "xyz"]
         waits_for_grid = any(variable is GRID_COUNTER for variable in variables)

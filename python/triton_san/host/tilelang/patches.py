@@ -12,6 +12,7 @@ from typing import Any
 from triton_san import settings
 from triton_san.frontends.tilelang.sources import Chain, asserted, column_for
 from triton_san.ir.core import UnsupportedError
+from triton_san.launch.tuning import describe_config
 from triton_san.patching import Patches
 from triton_san.report.recorder import autotune_config, recorder
 
@@ -84,7 +85,7 @@ def _compute_version(stock: Function, target: Any = None) -> str:
 def _device_attribute(stock: Function, device: Any, kind: int, index: int, attribute: int) -> Any:
     if kind != _CUDA_DEVICE or not settings.current().cuda or index >= settings.current().devices:
         return stock(device, kind, index, attribute)
-    from triton_san.host.cuda.card import properties
+    from triton_san.device.card import properties
 
     card = properties()
     answers = {  # by TVM's `DeviceAttrKind`
@@ -187,7 +188,7 @@ def _try_configs(
         def get(self, timeout: float) -> Any:
             if trial := trials.get(timeout=timeout):
                 self.number = trial[2]
-                autotune_config.set(", ".join(f"{name}={value}" for name, value in tuner.configs[self.number].items()))
+                autotune_config.set(describe_config(tuner.configs[self.number]))
             return trial
 
     def check(**arguments: Any) -> tuple[float, Any]:

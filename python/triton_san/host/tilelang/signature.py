@@ -54,7 +54,7 @@ class _Size:
         return self.formula(values) == actual
 
 
-class Tensor:
+class HostBuffer:
     """A buffer that is a parameter, or that the host allocates."""
 
     def __init__(self, buffer: Node) -> None:
@@ -73,16 +73,16 @@ class Signature:
     def __init__(self, function: Node, outputs: list[int]) -> None:
         self.name = str(function.attrs["global_symbol"])
         buffers = function.buffer_map
-        self.parameters = [Tensor(buffers[one]) if one in buffers else one for one in function.params]
+        self.parameters = [HostBuffer(buffers[one]) if one in buffers else one for one in function.params]
         self.inputs = [one for number, one in enumerate(self.parameters) if number not in outputs]
         self.outputs = [self.parameters[number] for number in outputs]
         self._used = variables_in(function.body)
-        self._scalar_types = {one: str(one.dtype) for one in self.inputs if not isinstance(one, Tensor)}
+        self._scalar_types = {one: str(one.dtype) for one in self.inputs if not isinstance(one, HostBuffer)}
 
     def _reject(self, name: str, problem: str) -> NoReturn:
         raise RuntimeError(f"kernel {self.name} input {name} {problem}")
 
-    def _sizes(self, wanted: Tensor, given: Any) -> list[tuple[str, str, _Size, int]]:
+    def _sizes(self, wanted: HostBuffer, given: Any) -> list[tuple[str, str, _Size, int]]:
         """Checks all but the sizes, which it lists."""
         if given is None and wanted.data not in self._used:
             return []
@@ -123,7 +123,7 @@ class Signature:
         values: Values = {}
         pending = []
         for wanted, given in zip(self.inputs, arguments, strict=True):
-            if isinstance(wanted, Tensor):
+            if isinstance(wanted, HostBuffer):
                 values[wanted.data] = given
                 pending += self._sizes(wanted, given)
             else:
@@ -140,6 +140,6 @@ class Signature:
         return values
 
 
-def _is_free(stride: _Size, tensor: Tensor) -> bool:
+def _is_free(stride: _Size, tensor: HostBuffer) -> bool:
     """Whether a stride has a variable of its own, which needs a value even where the stride doesn't matter."""
     return bool(stride.variables.difference(*(size.variables for size in tensor.shape)))

@@ -13,7 +13,7 @@ from triton_san.ir.views import ALWAYS_ONE, ALWAYS_ZERO, bit_count, identity
 from triton_san.lowering.arithmetic.ptx import bits, comparisons, conversions, floats, integers  # noqa: F401 (they register)
 from triton_san.lowering.arithmetic.ptx.machine import Machine, Register
 from triton_san.lowering.arithmetic.ptx.syntax import PtxError
-from triton_san.lowering.arithmetic.ptx.terms import Term, Terms, concatenate
+from triton_san.lowering.arithmetic.ptx.terms import PtxValue, Terms, concatenate
 from triton_san.lowering.emit.registry import expansion
 from triton_san.target import Target
 
@@ -42,7 +42,7 @@ def _translate(builder: Builder, op: Op) -> list[Value]:
     return [_unpack(builder, outputs, result.type, pack) for result in op.results]
 
 
-def _bind(constraints: str, outputs: int, inputs: Sequence[Term]) -> list[Register]:
+def _bind(constraints: str, outputs: int, inputs: Sequence[PtxValue]) -> list[Register]:
     """The registers $0, $1, and so on."""
     wanted = [one.strip() for one in constraints.split(",") if "~" not in one]
     if ["=" in one for one in wanted] != [True] * outputs + [False] * len(inputs):
@@ -64,22 +64,24 @@ def _per_register(type: Type, pack: int) -> int:
     return min(max(32 // type.bits, 1), pack)
 
 
-def _pack(terms: Terms, operand: Value, pack: int) -> list[Term]:
+def _pack(terms: Terms, operand: Value, pack: int) -> list[PtxValue]:
     """The registers that hold each run of `pack` lanes. A scalar fills them all."""
     builder, type = terms.builder, operand.type
     operand = builder.cast("tile.ptr_to_int" if type.is_pointer else "arith.bitcast", operand, f"i{type.bits}")
     low_bits = range(bit_count(min(pack, type.lanes)))
 
-    def element(index: int) -> Term:
+    def element(index: int) -> PtxValue:
         fixed = [ALWAYS_ONE if index >> bit & 1 else ALWAYS_ZERO for bit in low_bits]
         view = [*fixed, *identity(max(type.lanes // pack, 1))]
-        return Term(terms, builder.view(operand, terms.shape, view) if fixed else builder.splat(operand, terms.shape))
+        return PtxValue(
+            terms, builder.view(operand, terms.shape, view) if fixed else builder.splat(operand, terms.shape)
+        )
 
     step = _per_register(type, pack)
     return [concatenate([element(first + index) for index in range(step)]) for first in range(0, pack, step)]
 
 
-def _unpack(builder: Builder, registers: Iterator[Term], type: Type, pack: int) -> Value:
+def _unpack(builder: Builder, registers: Iterator[PtxValue], type: Type, pack: int) -> Value:
     def weave(parts: Sequence[Value], shape: tuple[int, ...]) -> Value:
         if len(parts) == 1:
             return parts[0]

@@ -4,8 +4,8 @@ import operator
 from functools import reduce
 
 from triton_san.lowering.arithmetic.ptx.syntax import PtxError
-from triton_san.lowering.arithmetic.ptx.table import BITS, INTEGERS, Form, instruction
-from triton_san.lowering.arithmetic.ptx.terms import Term, concatenate
+from triton_san.lowering.arithmetic.ptx.table import BITS, INTEGERS, InstructionForm, instruction
+from triton_san.lowering.arithmetic.ptx.terms import PtxValue, concatenate
 
 _LOGIC = {"and": operator.and_, "or": operator.or_, "xor": operator.xor}
 # The four selectors among which each of prmt's modes chooses.
@@ -19,23 +19,23 @@ _PERMUTATIONS = {
 }
 
 
-def combine(name: str, a: Term, b: Term) -> Term:
+def combine(name: str, a: PtxValue, b: PtxValue) -> PtxValue:
     return _LOGIC[name](a, b)
 
 
 @instruction("and or xor", f"pred {BITS}", operands="T T")
-def _logic(form: Form, a: Term, b: Term) -> Term:
+def _logic(form: InstructionForm, a: PtxValue, b: PtxValue) -> PtxValue:
     return combine(form.opcode, a, b)
 
 
 @instruction("not", f"pred {BITS}", operands="T")
 @instruction("cnot", BITS, operands="T")
-def _not(form: Form, a: Term) -> Term:
+def _not(form: InstructionForm, a: PtxValue) -> PtxValue:
     return ~a if form.opcode == "not" else a.compare("eq", 0).resize(a.bits)
 
 
 @instruction("lop3", "b32", operands="T T T T")
-def _any_logic(_: Form, a: Term, b: Term, c: Term, table: Term) -> Term:
+def _any_logic(_: InstructionForm, a: PtxValue, b: PtxValue, c: PtxValue, table: PtxValue) -> PtxValue:
     """Writes the truth table as an exclusive or of products."""
     if (truth := table.known) is None:
         raise PtxError("its truth table must be a constant")
@@ -47,82 +47,82 @@ def _any_logic(_: Form, a: Term, b: Term, c: Term, table: Term) -> Term:
     return result
 
 
-def _amount(count: Term, value: Term) -> Term:
+def _amount(count: PtxValue, value: PtxValue) -> PtxValue:
     return (count.minimum(value.bits) if value.bits < 32 else count).resize(value.bits)
 
 
 @instruction("shl shr", f"{BITS} {INTEGERS}", operands="T u32")
-def _shift(form: Form, a: Term, count: Term) -> Term:
+def _shift(form: InstructionForm, a: PtxValue, count: PtxValue) -> PtxValue:
     return a << _amount(count, a) if form.opcode == "shl" else a >> _amount(count, a)
 
 
-def _in_range(form: Form, count: Term) -> Term:
+def _in_range(form: InstructionForm, count: PtxValue) -> PtxValue:
     return count & 31 if form.required(("wrap", "clamp")) == "wrap" else count.minimum(32)
 
 
 @instruction("shf", "b32", operands="T T u32", modifiers="l r wrap clamp")
-def _funnel_shift(form: Form, low: Term, high: Term, count: Term) -> Term:
+def _funnel_shift(form: InstructionForm, low: PtxValue, high: PtxValue, count: PtxValue) -> PtxValue:
     count = _in_range(form, count)
     rest = count.like(32) - count
     return high << count | low >> rest if form.required(("l", "r")) == "l" else high << rest | low >> count
 
 
 @instruction("bmsk", "b32", operands="T T", modifiers="wrap clamp")
-def _mask(form: Form, start: Term, length: Term) -> Term:
+def _mask(form: InstructionForm, start: PtxValue, length: PtxValue) -> PtxValue:
     return ~(start.like(-1) << _in_range(form, length)) << _in_range(form, start)
 
 
 @instruction("szext", "s32 u32", operands="T u32", modifiers="wrap clamp")
-def _extend(form: Form, a: Term, length: Term) -> Term:
+def _extend(form: InstructionForm, a: PtxValue, length: PtxValue) -> PtxValue:
     spare = length.like(32) - _in_range(form, length)
     return a << spare >> spare
 
 
-def _field(value: Term, start: Term, length: Term) -> tuple[Term, Term]:
+def _field(value: PtxValue, start: PtxValue, length: PtxValue) -> tuple[PtxValue, PtxValue]:
     return (start & 255).resize(value.bits), (length & 255).resize(value.bits)
 
 
 @instruction("bfe", "s32 s64 u32 u64", operands="T u32 u32")
-def _extract(_: Form, a: Term, start: Term, length: Term) -> Term:
+def _extract(_: InstructionForm, a: PtxValue, start: PtxValue, length: PtxValue) -> PtxValue:
     start, length = _field(a, start, length)
     spare = length.like(a.bits) - length.minimum(a.bits)
     return a >> start << spare >> spare
 
 
 @instruction("bfi", "b32 b64", operands="T T u32 u32")
-def _insert(_: Form, field: Term, into: Term, start: Term, length: Term) -> Term:
+def _insert(_: InstructionForm, field: PtxValue, into: PtxValue, start: PtxValue, length: PtxValue) -> PtxValue:
     start, length = _field(into, start, length)
     mask = ~(into.like(-1) << length) << start
     return into & ~mask | field << start & mask
 
 
-def _count(name: str, a: Term) -> Term:
+def _count(name: str, a: PtxValue) -> PtxValue:
     return a.call(f"__nv_{name}{'ll' * (a.bits == 64)}", element=None if name == "brev" else "i32")
 
 
 @instruction("popc clz brev", "b32 b64", operands="T")
-def _count_or_reverse(form: Form, a: Term) -> Term:
+def _count_or_reverse(form: InstructionForm, a: PtxValue) -> PtxValue:
     return _count(form.opcode, a)
 
 
 @instruction("bfind", "s32 s64 u32 u64", operands="T", modifiers="shiftamt")
-def _find_highest(form: Form, a: Term) -> Term:
+def _find_highest(form: InstructionForm, a: PtxValue) -> PtxValue:
     zeros = _count("clz", a ^ a >> a.bits - 1 if a.signed else a)
     return zeros.unless(zeros.compare("eq", a.bits), -1) if "shiftamt" in form else zeros.like(a.bits - 1) - zeros
 
 
-def _known_byte(low: Term, high: Term, selector: int) -> Term:
+def _known_byte(low: PtxValue, high: PtxValue, selector: int) -> PtxValue:
     byte = ((high if selector & 4 else low) >> 8 * (selector & 3)).resize(8)
     return byte.with_sign(True) >> 7 if selector & 8 else byte
 
 
-def _byte(low: Term, high: Term, selector: Term) -> Term:
+def _byte(low: PtxValue, high: PtxValue, selector: PtxValue) -> PtxValue:
     byte = (low.unless((selector & 4).compare("ne", 0), high) >> (selector & 3) * 8).resize(8)
     return byte.unless((selector & 8).compare("ne", 0), byte.with_sign(True) >> 7)
 
 
 @instruction("prmt", "b32", operands="T T T", modifiers=" ".join(_PERMUTATIONS))
-def _permute(form: Form, low: Term, high: Term, selectors: Term) -> Term:
+def _permute(form: InstructionForm, low: PtxValue, high: PtxValue, selectors: PtxValue) -> PtxValue:
     if mode := form.choice(_PERMUTATIONS):
         selectors = (low.terms.constant("i64", _PERMUTATIONS[mode]) >> ((selectors & 3) * 16).resize(64)).resize(32)
     if (known := selectors.known) is not None:

@@ -4,8 +4,8 @@ from triton_san.ir.types import FLOAT_FORMATS
 from triton_san.lowering.arithmetic.ptx.bits import combine
 from triton_san.lowering.arithmetic.ptx.floats import flush, is_below_normal, is_nan
 from triton_san.lowering.arithmetic.ptx.syntax import PtxError
-from triton_san.lowering.arithmetic.ptx.table import BITS, FLOATS, HALVES, INTEGERS, Form, instruction
-from triton_san.lowering.arithmetic.ptx.terms import Term, concatenate
+from triton_san.lowering.arithmetic.ptx.table import BITS, FLOATS, HALVES, INTEGERS, InstructionForm, instruction
+from triton_san.lowering.arithmetic.ptx.terms import PtxValue, concatenate
 
 _PLAIN = ("eq", "ne", "lt", "le", "gt", "ge")
 _UNSIGNED = {"lo": "lt", "ls": "le", "hi": "gt", "hs": "ge"}
@@ -21,14 +21,14 @@ _CLASSES = ("finite", "infinite", "number", "notanumber", "normal", "subnormal")
 _ANY = f"{BITS} {INTEGERS} {FLOATS}"
 
 
-def _holds(form: Form, a: Term, b: Term) -> Term:
+def _holds(form: InstructionForm, a: PtxValue, b: PtxValue) -> PtxValue:
     if a.type.is_float:
         return flush(form, a).compare(_FLOAT[form.required(_FLOAT)], flush(form, b))
     relation = form.required((*_PLAIN, *_UNSIGNED))
     return a.with_sign(False).compare(_UNSIGNED[relation], b) if relation in _UNSIGNED else a.compare(relation, b)
 
 
-def _join(form: Form, truths: list[Term], predicate: list[Term] | None) -> list[Term]:
+def _join(form: InstructionForm, truths: list[PtxValue], predicate: list[PtxValue] | None) -> list[PtxValue]:
     join = form.choice(_JOINS)
     if bool(join) != bool(predicate):
         raise PtxError("a third source goes with one of .and, .or and .xor")
@@ -36,14 +36,18 @@ def _join(form: Form, truths: list[Term], predicate: list[Term] | None) -> list[
 
 
 @instruction("setp", _ANY, operands="T T pred?", modifiers=_MODIFIERS, packed=True)
-def _set_predicates(form: Form, a: list[Term], b: list[Term], predicate: list[Term] | None = None) -> list[Term]:
+def _set_predicates(
+    form: InstructionForm, a: list[PtxValue], b: list[PtxValue], predicate: list[PtxValue] | None = None
+) -> list[PtxValue]:
     """The second destination gets the answer for the upper halves, or else the opposite of the first."""
     truths = [_holds(form, left, right) for left, right in zip(a, b, strict=True)]
     return _join(form, truths if len(truths) == 2 else [truths[0], ~truths[0]], predicate)
 
 
 @instruction("set", f"s16 u16 s32 u32 f32 {HALVES}", _ANY, operands="T T pred?", modifiers=_MODIFIERS, packed=True)
-def _set(form: Form, a: list[Term], b: list[Term], predicate: list[Term] | None = None) -> Term:
+def _set(
+    form: InstructionForm, a: list[PtxValue], b: list[PtxValue], predicate: list[PtxValue] | None = None
+) -> PtxValue:
     truths = _join(form, [_holds(form, left, right) for left, right in zip(a, b, strict=True)], predicate)
     result = form.types[0]
     if result.element in FLOAT_FORMATS:
@@ -52,7 +56,7 @@ def _set(form: Form, a: list[Term], b: list[Term], predicate: list[Term] | None 
 
 
 @instruction("testp", "f32 f64", operands="T", modifiers=" ".join(_CLASSES))
-def _classify(form: Form, a: Term) -> Term:
+def _classify(form: InstructionForm, a: PtxValue) -> PtxValue:
     format = FLOAT_FORMATS[a.type.element]
     infinity = (1 << format.exponent_bits) - 1 << format.mantissa_bits
     finite, subnormal = abs(a).compare("olt", infinity), is_below_normal(a) & a.compare("one", 0.0)
@@ -62,12 +66,12 @@ def _classify(form: Form, a: Term) -> Term:
 
 
 @instruction("selp", f"{BITS} {INTEGERS} f32 f64", operands="T T pred")
-def _select(_: Form, yes: Term, no: Term, condition: Term) -> Term:
+def _select(_: InstructionForm, yes: PtxValue, no: PtxValue, condition: PtxValue) -> PtxValue:
     return no.unless(condition, yes)
 
 
 @instruction("slct", f"{BITS} {INTEGERS} f32 f64", "s32 f32", operands="D D T", modifiers="ftz")
-def _select_by_sign(form: Form, yes: Term, no: Term, chooser: Term) -> Term:
+def _select_by_sign(form: InstructionForm, yes: PtxValue, no: PtxValue, chooser: PtxValue) -> PtxValue:
     return no.unless(
         flush(form, chooser).compare("oge", 0.0) if chooser.type.is_float else chooser.compare("ge", 0), yes
     )

@@ -3,8 +3,8 @@
 import operator
 
 from triton_san.ir.types import FLOAT_FORMATS
-from triton_san.lowering.arithmetic.ptx.table import FLOATS, HALVES, Form, instruction
-from triton_san.lowering.arithmetic.ptx.terms import Term
+from triton_san.lowering.arithmetic.ptx.table import FLOATS, HALVES, InstructionForm, instruction
+from triton_san.lowering.arithmetic.ptx.terms import PtxValue
 
 # PTX's names for the directed roundings, and libdevice's.
 DIRECTED = {"rz": "rz", "rm": "rd", "rp": "ru"}
@@ -15,37 +15,37 @@ _ARITHMETIC = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "d
 _APPROXIMATIONS = {"ex2": "math.exp2", "lg2": "math.log2", "sin": "math.sin", "cos": "math.cos", "rsqrt": "math.rsqrt"}
 
 
-def sign_of(value: Term) -> Term:
+def sign_of(value: PtxValue) -> PtxValue:
     return value.as_bits() & 1 << value.bits - 1
 
 
-def with_sign_bit(magnitude: Term, sign: Term) -> Term:
+def with_sign_bit(magnitude: PtxValue, sign: PtxValue) -> PtxValue:
     return (abs(magnitude).as_bits() | sign).reinterpret(magnitude.type.element)
 
 
-def is_nan(value: Term) -> Term:
+def is_nan(value: PtxValue) -> PtxValue:
     return value.compare("uno", value)
 
 
-def is_below_normal(value: Term) -> Term:
+def is_below_normal(value: PtxValue) -> PtxValue:
     return abs(value).as_bits().compare("lt", 1 << FLOAT_FORMATS[value.type.element].mantissa_bits)
 
 
-def flush(form: Form, value: Term) -> Term:
+def flush(form: InstructionForm, value: PtxValue) -> PtxValue:
     """Applies .ftz, which makes subnormals zero."""
     if "ftz" not in form:
         return value
     return value.unless(is_below_normal(value), sign_of(value).reinterpret(value.type.element))
 
 
-def limit(form: Form, value: Term) -> Term:
+def limit(form: InstructionForm, value: PtxValue) -> PtxValue:
     """Applies .sat, which also makes NaN zero, and .relu, which does not."""
     if "sat" in form:
         return value.unless(value.compare("ule", 0.0), 0.0).minimum(1.0)
     return value.unless(value.compare("ole", 0.0), 0.0) if "relu" in form else value
 
 
-def _rounded(form: Form, name: str, first: Term, *others: Term) -> Term:
+def _rounded(form: InstructionForm, name: str, first: PtxValue, *others: PtxValue) -> PtxValue:
     if direction := form.choice(DIRECTED):
         single = first.bits == 32
         name = f"fma{'f' * single}" if name == "fma" else f"{'f' if single else 'd'}{name}"
@@ -61,7 +61,7 @@ def _rounded(form: Form, name: str, first: Term, *others: Term) -> Term:
 @instruction("fma", HALVES, operands="T T T", modifiers="rn ftz sat relu")
 @instruction("div", "f32 f64", operands="T T", modifiers=f"{_ROUNDINGS} ftz full approx")
 @instruction("rcp sqrt", "f32 f64", operands="T", modifiers=f"{_ROUNDINGS} ftz approx")
-def _arithmetic(form: Form, *sources: Term) -> Term:
+def _arithmetic(form: InstructionForm, *sources: PtxValue) -> PtxValue:
     first, *others = (flush(form, source) for source in sources)
     if "approx" in form and form.opcode == "rcp" and first.bits == 64:
         return first.call("__nv_rcp64h")
@@ -73,27 +73,27 @@ def _arithmetic(form: Form, *sources: Term) -> Term:
 @instruction("ex2", f"f32 {HALVES}", operands="T", modifiers="approx ftz")
 @instruction("lg2 sin cos", "f32", operands="T", modifiers="approx ftz")
 @instruction("rsqrt", "f32 f64", operands="T", modifiers="approx ftz")
-def _approximate(form: Form, a: Term) -> Term:
+def _approximate(form: InstructionForm, a: PtxValue) -> PtxValue:
     return flush(form, flush(form, a).apply(_APPROXIMATIONS[form.opcode]))
 
 
 @instruction("tanh", f"f32 {HALVES}", operands="T", modifiers="approx")
-def _hyperbolic_tangent(_: Form, a: Term) -> Term:
+def _hyperbolic_tangent(_: InstructionForm, a: PtxValue) -> PtxValue:
     return a.cast("arith.extf", "f32").call("__nv_tanhf").cast("arith.truncf", a.type.element)
 
 
 @instruction("abs neg", FLOATS, operands="T", modifiers="ftz")
-def _change_sign(form: Form, a: Term) -> Term:
+def _change_sign(form: InstructionForm, a: PtxValue) -> PtxValue:
     return flush(form, abs(a) if form.opcode == "abs" else -a)
 
 
 @instruction("copysign", "f32 f64", operands="T T")
-def _copy_sign(_: Form, sign: Term, magnitude: Term) -> Term:
+def _copy_sign(_: InstructionForm, sign: PtxValue, magnitude: PtxValue) -> PtxValue:
     return with_sign_bit(magnitude, sign_of(sign))
 
 
 @instruction("min max", FLOATS, operands="T T T?", modifiers="ftz NaN xorsign abs")
-def _extreme(form: Form, *sources: Term) -> Term:
+def _extreme(form: InstructionForm, *sources: PtxValue) -> PtxValue:
     result, *others = (flush(form, abs(source) if "abs" in form else source) for source in sources)
     for other in others:
         chosen = result.apply(f"arith.{form.opcode}{'imumf' if 'NaN' in form else 'numf'}", other)

@@ -1,13 +1,13 @@
 """Moves and integer arithmetic."""
 
-from triton_san.lowering.arithmetic.ptx.table import BITS, FLOATS, INTEGERS, Form, instruction
-from triton_san.lowering.arithmetic.ptx.terms import Term
+from triton_san.lowering.arithmetic.ptx.table import BITS, FLOATS, INTEGERS, InstructionForm, instruction
+from triton_san.lowering.arithmetic.ptx.terms import PtxValue
 
 _PACKED_TOO = f"{INTEGERS} s16x2 u16x2"
 _WORDS = "s32 u32"
 
 
-def clamp_to(value: Term, bits: int, signed: bool) -> Term:
+def clamp_to(value: PtxValue, bits: int, signed: bool) -> PtxValue:
     """The nearest integer of another type."""
     magnitude_bits = bits - signed
     if value.signed and (not signed or bits < value.bits):
@@ -18,13 +18,13 @@ def clamp_to(value: Term, bits: int, signed: bool) -> Term:
 
 
 @instruction("mov", f"pred b8 {BITS} {INTEGERS} {FLOATS}", operands="T")
-def _move(_: Form, source: Term) -> Term:
+def _move(_: InstructionForm, source: PtxValue) -> PtxValue:
     return source
 
 
 @instruction("add sub", _PACKED_TOO, operands="T T", modifiers="sat cc")
 @instruction("addc subc", INTEGERS, operands="T T", modifiers="cc")
-def _add(form: Form, a: Term, b: Term) -> Term:
+def _add(form: InstructionForm, a: PtxValue, b: PtxValue) -> PtxValue:
     adds = "sub" not in form.opcode
     if "sat" in form:
         left, right = a.resize(64), b.resize(64)
@@ -41,14 +41,14 @@ def _add(form: Form, a: Term, b: Term) -> Term:
     return result
 
 
-def _high_product(a: Term, b: Term) -> Term:
+def _high_product(a: PtxValue, b: PtxValue) -> PtxValue:
     if a.bits < 64:
         return (a.resize(2 * a.bits) * b.resize(2 * a.bits) >> a.bits).resize(a.bits)
     high = a.apply("tile.mulhiui", b)
     return high - (a >> 63 & b) - (b >> 63 & a) if a.signed else high
 
 
-def _product(form: Form, a: Term, b: Term) -> Term:
+def _product(form: InstructionForm, a: PtxValue, b: PtxValue) -> PtxValue:
     part = form.required(("lo", "hi", "wide"))
     if form.opcode.endswith("24"):
         a, b = ((factor << 8 >> 8).resize(64) for factor in (a, b))
@@ -66,34 +66,34 @@ instruction("mul24", _WORDS, operands="T T", modifiers="lo hi")(_product)
 @instruction("mad madc", INTEGERS, operands="T T T", modifiers="lo hi cc")
 @instruction("mad", f"s16 u16 {_WORDS}", operands="T T W", modifiers="wide")
 @instruction("mad24", _WORDS, operands="T T T", modifiers="lo hi")
-def _multiply_add(form: Form, a: Term, b: Term, c: Term) -> Term:
+def _multiply_add(form: InstructionForm, a: PtxValue, b: PtxValue, c: PtxValue) -> PtxValue:
     return _add(form, _product(form, a, b), c)
 
 
 @instruction("div rem", INTEGERS, operands="T T")
-def _divide(form: Form, a: Term, b: Term) -> Term:
+def _divide(form: InstructionForm, a: PtxValue, b: PtxValue) -> PtxValue:
     return (a / b if form.opcode == "div" else a % b).unless(b.compare("eq", 0), -1)
 
 
 @instruction("min max", _PACKED_TOO, operands="T T", modifiers="relu")
-def _extreme(form: Form, a: Term, b: Term) -> Term:
+def _extreme(form: InstructionForm, a: PtxValue, b: PtxValue) -> PtxValue:
     result = a.minimum(b) if form.opcode == "min" else a.maximum(b)
     return result.maximum(0) if "relu" in form else result
 
 
 @instruction("abs neg", "s16 s32 s64", operands="T")
-def _change_sign(form: Form, a: Term) -> Term:
+def _change_sign(form: InstructionForm, a: PtxValue) -> PtxValue:
     return abs(a) if form.opcode == "abs" else -a
 
 
 @instruction("sad", INTEGERS, operands="T T T")
-def _add_distance(_: Form, a: Term, b: Term, c: Term) -> Term:
+def _add_distance(_: InstructionForm, a: PtxValue, b: PtxValue, c: PtxValue) -> PtxValue:
     return a.maximum(b) - a.minimum(b) + c
 
 
 @instruction("dp4a", _WORDS, _WORDS, operands="D T T")
 @instruction("dp2a", _WORDS, _WORDS, operands="D T T", modifiers="lo hi")
-def _dot_product(form: Form, a: Term, b: Term, c: Term) -> Term:
+def _dot_product(form: InstructionForm, a: PtxValue, b: PtxValue, c: PtxValue) -> PtxValue:
     count = 4 if form.opcode == "dp4a" else 2
     for left, right in zip(a.split(32 // count, count), b.split(8, 4)[2 * ("hi" in form) :], strict=False):
         c += left.with_sign(a.signed).resize(32) * right.with_sign(b.signed).resize(32)

@@ -7,8 +7,8 @@ from triton_san.ir.core import Value
 from triton_san.ir.types import I32, I64
 from triton_san.lowering.arithmetic.ptx import syntax
 from triton_san.lowering.arithmetic.ptx.syntax import Brace, Declaration, FloatBits, Instruction, PtxError
-from triton_san.lowering.arithmetic.ptx.table import TYPES, Flags, Form, PtxType, Rule, look_up
-from triton_san.lowering.arithmetic.ptx.terms import Term, Terms, concatenate
+from triton_san.lowering.arithmetic.ptx.table import TYPES, Flags, InstructionForm, PtxType, Rule, look_up
+from triton_san.lowering.arithmetic.ptx.terms import PtxValue, Terms, concatenate
 
 # Launches run one after another, so the grid that this one depends on has always finished.
 _WITHOUT_EFFECT = ("griddepcontrol", "nanosleep")
@@ -20,7 +20,7 @@ _MULTIPROCESSORS = 40  # no card that we stand in for has fewer
 @dataclass
 class Register:
     bits: int
-    content: Term | None = None
+    content: PtxValue | None = None
 
 
 class Machine:
@@ -43,7 +43,7 @@ class Machine:
                 except PtxError as error:
                     raise PtxError(f"the instruction `{statement.text.strip()}`: {error}") from None
 
-    def content(self, register: Register) -> Term:
+    def content(self, register: Register) -> PtxValue:
         return register.content or self.terms.constant(f"i{register.bits}", 0)
 
     def _execute(self, statement: Instruction) -> None:
@@ -57,7 +57,7 @@ class Machine:
         for name, result in zip(destination.split("|"), results, strict=False):
             self._write(name.strip(), result, guard)
 
-    def _compute(self, rule: Rule, form: Form, sources: list[str]) -> list[Term]:
+    def _compute(self, rule: Rule, form: InstructionForm, sources: list[str]) -> list[PtxValue]:
         last = form.types[-1]
         wide = TYPES.get(f"{last.name[0]}{2 * last.width}", last) if "wide" in form else last
         types = TYPES | {"T": last, "D": form.types[0], "W": wide}
@@ -69,15 +69,15 @@ class Machine:
             results = rule.compute(form, *operands)
             return results if isinstance(results, list) else [results]
         parts = [rule.compute(form, *(one[index % len(one)] for one in operands)) for index in range(last.count)]
-        return [concatenate([part for part in parts if isinstance(part, Term)])]
+        return [concatenate([part for part in parts if isinstance(part, PtxValue)])]
 
-    def _read_elements(self, operand: str, type: PtxType) -> list[Term]:
+    def _read_elements(self, operand: str, type: PtxType) -> list[PtxValue]:
         whole = self._read(operand, type)
         if type.width == 4:
             return [whole & 15, whole >> 4]
         return [part.reinterpret(type.element).with_sign(type.signed) for part in whole.split(type.width, type.count)]
 
-    def _read(self, operand: str, type: PtxType) -> Term:
+    def _read(self, operand: str, type: PtxType) -> PtxValue:
         """The operand's bits, cut or extended to the type's width."""
         if operand.startswith("!"):
             return ~self._read(operand[1:].strip(), type)
@@ -93,7 +93,7 @@ class Machine:
             raise PtxError(f"`{operand}` is neither a declared register nor a number")
         return self._constant(number, type)
 
-    def _constant(self, number: int | float | FloatBits, type: PtxType) -> Term:
+    def _constant(self, number: int | float | FloatBits, type: PtxType) -> PtxValue:
         if isinstance(number, FloatBits):
             is_double = number.bits >> 32 != 0
             converts = type.name == ("f32" if is_double else "f64")
@@ -106,11 +106,11 @@ class Machine:
             raise PtxError(f"{number} cannot be a literal of the type .{type.name}")
         return self.terms.constant(f"i{type.bits}", syntax.float_bits(number, type.bits))
 
-    def _special_register(self, name: str) -> Term:
+    def _special_register(self, name: str) -> PtxValue:
         builder = self.terms.builder
 
-        def spread(scalar: Value) -> Term:
-            return Term(self.terms, builder.splat(scalar, self.terms.shape))
+        def spread(scalar: Value) -> PtxValue:
+            return PtxValue(self.terms, builder.splat(scalar, self.terms.shape))
 
         base, _, axis = name.partition(".")
         if name in _CLOCKS:
@@ -130,7 +130,7 @@ class Machine:
             raise PtxError(f"{bits} bits do not make a vector of {len(parts)}")
         return TYPES[f"b{bits // len(parts)}"]
 
-    def _write(self, operand: str, result: Term, guard: Term | None) -> None:
+    def _write(self, operand: str, result: PtxValue, guard: PtxValue | None) -> None:
         if parts := syntax.elements(operand):
             width = self._part_type(result.bits, parts).width
             for name, part in zip(parts, result.as_bits().split(width, len(parts)), strict=True):

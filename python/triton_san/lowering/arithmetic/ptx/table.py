@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from triton_san.lowering.arithmetic.ptx.syntax import Instruction, PtxError
-from triton_san.lowering.arithmetic.ptx.terms import Term
+from triton_san.lowering.arithmetic.ptx.terms import PtxValue
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ FLOATS = f"{HALVES} f32 f32x2 f64"
 
 @dataclass
 class Flags:
-    carry: Term | None = None
+    carry: PtxValue | None = None
 
 
 @dataclass(frozen=True)
-class Form:
+class InstructionForm:
     """What an instruction's suffixes say. `"sat" in form` asks for a modifier."""
 
     opcode: str
@@ -73,7 +73,7 @@ class Form:
 
 @dataclass(frozen=True)
 class Rule:
-    compute: Callable[..., Term | list[Term]]
+    compute: Callable[..., PtxValue | list[PtxValue]]
     types: tuple[list[str], ...]
     operands: list[str]
     modifiers: frozenset[str]
@@ -81,7 +81,7 @@ class Rule:
 
 
 _RULES: dict[str, list[Rule]] = defaultdict(list)
-Compute = TypeVar("Compute", bound=Callable[..., Term | list[Term]])
+Compute = TypeVar("Compute", bound=Callable[..., PtxValue | list[PtxValue]])
 
 
 def instruction(
@@ -103,7 +103,7 @@ def instruction(
     return register
 
 
-def look_up(statement: Instruction, flags: Flags) -> tuple[Rule, Form]:
+def look_up(statement: Instruction, flags: Flags) -> tuple[Rule, InstructionForm]:
     names = [suffix for suffix in statement.suffixes if suffix in TYPES]
     modifiers = tuple(suffix for suffix in statement.suffixes if suffix not in TYPES)
     if statement.opcode not in _RULES:
@@ -113,5 +113,5 @@ def look_up(statement: Instruction, flags: Flags) -> tuple[Rule, Form]:
         if fits and rule.modifiers.issuperset(modifiers):
             if not sum("?" not in one for one in rule.operands) < len(statement.operands) <= len(rule.operands) + 1:
                 raise PtxError("it has the wrong number of operands")
-            return rule, Form(statement.opcode, modifiers, tuple(TYPES[name] for name in names), flags)
+            return rule, InstructionForm(statement.opcode, modifiers, tuple(TYPES[name] for name in names), flags)
     raise PtxError(f"this form of {statement.opcode} is not translated")

@@ -19,25 +19,25 @@ class Terms:
     shape: tuple[int, ...]
     constants: dict[tuple[str, str], Value] = field(default_factory=dict)
 
-    def constant(self, element: str, number: float) -> Term:
+    def constant(self, element: str, number: float) -> PtxValue:
         """A `float` is a number to encode; an `int` is the bits themselves."""
         type, key = Type(element, self.shape), (element, repr(number))
         if key not in self.constants:
             half = 1 << type.bits - 1
             wrapped = number if isinstance(number, float) else (number + half) % (2 * half) - half
             self.constants[key] = self.builder.constant(type, wrapped)
-        return Term(self, self.constants[key])
+        return PtxValue(self, self.constants[key])
 
 
-def _binary(unsigned: str, signed: str = "", real: str = "") -> Callable[[Term, Term | float], Term]:
-    def method(self: Term, other: Term | float) -> Term:
+def _binary(unsigned: str, signed: str = "", real: str = "") -> Callable[[PtxValue, PtxValue | float], PtxValue]:
+    def method(self: PtxValue, other: PtxValue | float) -> PtxValue:
         return self.apply(f"arith.{real if self.type.is_float else (self.signed and signed) or unsigned}", other)
 
     return method
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class PtxValue:
     """The left operand decides whether an operation is signed. Shifts by the width or more shift everything out."""
 
     terms: Terms
@@ -57,13 +57,13 @@ class Term:
     minimum = _binary("minui", "minsi", "minnumf")
     maximum = _binary("maxui", "maxsi", "maxnumf")
 
-    def __invert__(self) -> Term:
+    def __invert__(self) -> PtxValue:
         return self ^ -1
 
-    def __neg__(self) -> Term:
+    def __neg__(self) -> PtxValue:
         return self.apply("arith.negf") if self.type.is_float else self.like(0) - self
 
-    def __abs__(self) -> Term:
+    def __abs__(self) -> PtxValue:
         return self.apply("math.absf" if self.type.is_float else "math.absi")
 
     @property
@@ -80,58 +80,58 @@ class Term:
         constant = constant_of(self.value)
         return None if constant is None else constant % (1 << self.bits)
 
-    def like(self, other: Term | float) -> Term:
+    def like(self, other: PtxValue | float) -> PtxValue:
         """A number as a term of this one's type."""
-        if isinstance(other, Term):
+        if isinstance(other, PtxValue):
             return other
         return self.terms.constant(self.type.element, other).with_sign(self.signed)
 
-    def with_sign(self, signed: bool) -> Term:
+    def with_sign(self, signed: bool) -> PtxValue:
         return replace(self, signed=signed)
 
-    def apply(self, name: str, *others: Term | float) -> Term:
+    def apply(self, name: str, *others: PtxValue | float) -> PtxValue:
         return replace(
             self, value=self.terms.builder.apply(name, self.value, *(self.like(one).value for one in others))
         )
 
-    def cast(self, name: str, element: str) -> Term:
+    def cast(self, name: str, element: str) -> PtxValue:
         return replace(self, value=self.terms.builder.cast(name, self.value, element))
 
-    def call(self, symbol: str, *others: Term, element: str | None = None) -> Term:
+    def call(self, symbol: str, *others: PtxValue, element: str | None = None) -> PtxValue:
         """Applies a function of the runtime's."""
         operands = [term.value for term in (self, *others)]
-        return Term(self.terms, self.terms.builder.function(symbol, operands, element or self.type.element))
+        return PtxValue(self.terms, self.terms.builder.function(symbol, operands, element or self.type.element))
 
-    def compare(self, relation: str, other: Term | float) -> Term:
+    def compare(self, relation: str, other: PtxValue | float) -> PtxValue:
         """For integers the relation has no sign, as in "lt"; for floats it is MLIR's, as in "olt"."""
         if not self.type.is_float and relation not in ("eq", "ne"):
             relation = "us"[self.signed] + relation
-        return Term(self.terms, self.terms.builder.compare(relation, self.value, self.like(other).value))
+        return PtxValue(self.terms, self.terms.builder.compare(relation, self.value, self.like(other).value))
 
-    def unless(self, condition: Term, other: Term | float) -> Term:
+    def unless(self, condition: PtxValue, other: PtxValue | float) -> PtxValue:
         """This, but `other` where the condition holds."""
         return replace(self, value=self.terms.builder.select(condition.value, self.like(other).value, self.value))
 
-    def reinterpret(self, element: str) -> Term:
+    def reinterpret(self, element: str) -> PtxValue:
         return self.cast("arith.bitcast", element)
 
-    def as_bits(self) -> Term:
+    def as_bits(self) -> PtxValue:
         return self.reinterpret(f"i{self.bits}")
 
-    def resize(self, bits: int) -> Term:
+    def resize(self, bits: int) -> PtxValue:
         if bits != self.bits and (known := self.known) is not None:
             is_negative = self.signed and known >> self.bits - 1
             return self.terms.constant(f"i{bits}", known - (is_negative << self.bits)).with_sign(self.signed)
         extension = "arith.extsi" if self.signed else "arith.extui"
         return self.cast("arith.trunci" if bits < self.bits else extension, f"i{bits}")
 
-    def split(self, bits: int, count: int) -> list[Term]:
+    def split(self, bits: int, count: int) -> list[PtxValue]:
         """Its lowest `count` fields of a width, lowest first."""
         whole = self.with_sign(False)
         return [(whole >> index * bits if index else whole).resize(bits) for index in range(count)]
 
 
-def concatenate(parts: Sequence[Term]) -> Term:
+def concatenate(parts: Sequence[PtxValue]) -> PtxValue:
     """The bits of the parts side by side, the first lowest."""
     if len(parts) == 1:
         return parts[0].as_bits()

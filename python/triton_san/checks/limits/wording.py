@@ -1,0 +1,83 @@
+"""Words the findings of `launch-limit`."""
+
+from dataclasses import dataclass
+
+from triton_san.cards import GRID_LIMITS, card_for
+from triton_san.process.callers import host_site
+from triton_san.report.finding import Finding
+from triton_san.report.text import counted
+
+
+@dataclass(frozen=True)
+class Excess:
+    """What keeps a kernel from running on a card."""
+
+    arch: int
+    resource: str  # as Triton's `OutOfResources` names it, or else why it doesn't compile
+    needed: int = 0
+    limit: int = 0
+    stages: int | None = None  # the largest `num_stages` that fits, or 0; None if they are beside the point
+
+    @property
+    def card(self) -> str:
+        return f"sm_{self.arch} ({card_for(self.arch).name})"
+
+    def describe(self) -> str:
+        if not self.needed:
+            return f"does not compile for {self.card}: {self.resource}"
+        amount = _AMOUNTS.get(self.resource, self.resource)
+        return f"needs {self.needed} {amount}, and {self.card} allows {self.limit}"
+
+    def remedy(self) -> list[str]:
+        if self.stages is None:
+            return []
+        fits = f"num_stages={self.stages} is the largest that fits" if self.stages else "no num_stages fits"
+        return [f"{fits} on sm_{self.arch}"]
+
+
+_AMOUNTS = {"shared memory": "bytes of shared memory", "tensor memory": "columns of tensor memory"}
+_HELP = {
+    "shared memory": "use fewer stages or smaller blocks on such a card",
+    "tensor memory": "use smaller blocks on such a card",
+    "threads": "num_warps can be at most 32",
+}
+
+
+def excess_finding(kernel: str, excesses: list[Excess], configs: int = 0) -> Finding:
+    """For an autotuned kernel, each excess is that of the config that comes nearest to fitting."""
+    first, *others = excesses
+    notes = [*first.remedy(), *(note for other in others for note in (f"it {other.describe()}", *other.remedy()))]
+    subject = f"no autotune config of `{kernel}` fits, and the nearest of {configs}" if configs > 1 else f"`{kernel}`"
+    message = f"{subject} {first.describe()}"
+    return Finding("launch-limit", kernel, message, [host_site()], notes=notes, help=_HELP.get(first.resource))
+
+
+def cooperative_finding(kernel: str, grid: tuple[int, int, int], warps: int, residents: int, arch: int) -> Finding:
+    return Finding(
+        "launch-limit",
+        kernel,
+        f"the cooperative grid of `{kernel}` has {grid[0] * grid[1] * grid[2]} programs, and {card_for(arch).name} "
+        f"holds at most {residents} of {counted(warps, 'warp')} at once",
+        [host_site()],
+        notes=[f"the grid is {grid}"],
+        help="launch one program for each multiprocessor, and loop over the work",
+        grid=list(grid),
+    )
+
+
+_AXES = ("first", "second", "third")
+
+
+def grid_finding(kernel: str, grid: tuple[int, int, int]) -> Finding:
+    axis = next(axis for axis, extent in enumerate(grid) if not 0 < extent <= GRID_LIMITS[axis])
+    help = "put the large count on the first axis, which takes 2**31 - 1" if axis else "give each program more work"
+    return Finding(
+        "launch-limit",
+        kernel,
+        f"the grid of `{kernel}` has {grid[axis]} programs on its {_AXES[axis]} axis, "
+        f"and CUDA allows 1 to {GRID_LIMITS[axis]}",
+        [host_site()],
+        notes=[f"the grid is {grid}"],
+        help=help if grid[axis] > 0 else None,
+        grid=list(grid),
+    )

@@ -1,0 +1,65 @@
+"""What a family of inputs gives the search: strategies.
+
+A strategy is a generator. It proposes a variant, and is sent the outcome before it proposes the next.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable
+from dataclasses import dataclass
+
+from triton_san.explore.engine.outcome import Outcome
+from triton_san.explore.engine.parameters import Parameters
+from triton_san.explore.engine.profile import LaunchProfile
+from triton_san.explore.engine.variant import Variant
+
+_MOST_DELAY = 2
+_RARE_FROM = 16
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A variant that a strategy wants to have run."""
+
+    variant: Variant
+    rank: float  # the lowest runs first. Ranks never depend on time, so the order is the same in every run
+
+
+Strategy = Generator[Proposal, Outcome, None]
+
+
+@dataclass(frozen=True)
+class SearchContext:
+    """What the test as written tells every strategy."""
+
+    parameters: Parameters
+    reach: LaunchProfile
+    memory: int = 0  # the card's, or 0 if there are no dry runs
+
+    def is_compiled_in(self, subject: str) -> bool:
+        """Guesses whether changing it means compiling again: a constexpr has its value, and if small its name."""
+        value = (self.parameters.originals | self.parameters.floats).get(subject)
+        is_rare = isinstance(value, float) or (value or 0) >= _RARE_FROM
+        return any(text == str(value) and (is_rare or name == subject) for name, text in self.reach.constants)
+
+    def delay(self, subjects: Iterable[str]) -> float:
+        return min(self.reach.kernels / 5, _MOST_DELAY) if any(map(self.is_compiled_in, subjects)) else 0
+
+    def equals(self, subject: str) -> list[str]:
+        """The sizes that have this one's value, itself included. The code may need them to stay equal."""
+        sizes = self.parameters.sizes
+        return [other for other, value in sizes.items() if value == sizes[subject]]
+
+
+@dataclass(frozen=True)
+class Family:
+    """One way of changing a test's input. Each function is given a base variant to build on."""
+
+    # For the start of the search. The base makes a large test smaller.
+    start: Callable[[SearchContext, Variant], Iterable[Strategy]]
+    # For a size that has reached new lines, with the rank from which its proposals start
+    at_new_size: Callable[[SearchContext, Variant, float], Iterable[Strategy]] = lambda context, base, rank: ()
+
+
+def once(variant: Variant, rank: float) -> Strategy:
+    yield Proposal(variant, rank)

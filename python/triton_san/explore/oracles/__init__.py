@@ -1,0 +1,1 @@
+"""The ways to judge what came of an invented input."""

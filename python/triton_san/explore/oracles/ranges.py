@@ -1,0 +1,41 @@
+"""Excuses a NaN or an infinity where the test's expected result is out of range in the same place."""
+
+from collections.abc import Collection
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from triton_san.explore.oracles.comparisons import is_comparison
+from triton_san.process.callers import innermost_line_in
+from triton_san.report.finding import Finding
+from triton_san.report.kinds import Fact
+
+
+class RangeOracle:
+    def __init__(self, under_test: Collection[CodeType]) -> None:
+        self._under_test = under_test
+        self._largest = torch.finfo(torch.float32).max  # that every input's type holds
+        self._overflows_anyway = False
+
+    def _compare(self, first: Tensor, second: Tensor) -> None:
+        if first.shape == second.shape and first.is_floating_point() and second.is_floating_point():
+            first, second = first.detach().double(), second.detach().double()
+            beyond = ~(first.abs() <= self._largest) & ~(second.abs() <= self._largest)
+            beyond &= ~(first.isneginf() & second.isneginf())  # as in a mask, or the logarithm of 0
+            self._overflows_anyway |= bool((beyond & ~(first.isfinite() & second.isfinite())).any())
+
+    def see(self, function: Any, args: tuple[Any, ...], result: Any) -> None:
+        """Looks at one of the test's calls into torch."""
+        if isinstance(result, Tensor) and result.dtype == torch.float16:
+            self._largest = torch.finfo(torch.float16).max
+        has_two_tensors = list(map(type, args[:2])) == [Tensor, Tensor]
+        compares = has_two_tensors and is_comparison(getattr(function, "__name__", ""), or_a_step_of_one=True)
+        if compares and not innermost_line_in(self._under_test):
+            with torch._C.DisableTorchFunction():
+                self._compare(args[0], args[1])
+
+    def screen(self, findings: list[Finding]) -> list[Finding]:
+        """The findings that stand, once the test has ended."""
+        return [one for one in findings if not (self._overflows_anyway and one.has(Fact.OUT_OF_RANGE))]

@@ -1,0 +1,1 @@
+"""Explores the tests of a pytest session."""
