@@ -1,4 +1,4 @@
-"""The text of each example's report, against tests/golden. UPDATE_GOLDEN=1 writes them again."""
+"""The text of each example's report, against its golden text in report/examples. UPDATE_GOLDEN=1 writes them again."""
 
 import os
 import re
@@ -29,7 +29,7 @@ def test_report_matches_its_golden_text(example, found, monkeypatch):
     runpy.run_path(str(example), run_name="__main__")
     report = "\n".join(text.render_finding(replace(finding, tests=[])) for finding in found)
     report = re.sub(r"0x[0-9a-f]+", "0x…", report.replace(f"{ROOT}/", ""))
-    golden = ROOT / "tests" / "golden" / f"{example.stem}.txt"
+    golden = ROOT / "python/triton_san/report/examples" / f"{example.stem}.txt"
     if os.environ.get("UPDATE_GOLDEN"):
         golden.write_text(report, encoding="utf-8")
     assert found and report == golden.read_text(encoding="utf-8")
