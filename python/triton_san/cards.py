@@ -17,6 +17,7 @@ class Card:
     memory: int
     most_programs: int = 32  # on one multiprocessor at once
     most_warps: int = 64
+    warp_size: int = WARP_SIZE
 
     def residents(self, warps: int) -> int:
         """No more programs than this run at once. Their registers and shared memory may allow fewer."""
@@ -33,11 +34,30 @@ _CARDS = {
     100: Card("NVIDIA B200", 148, 227 << 10, 180 << 30),
     120: Card("NVIDIA GeForce RTX 5090", 170, 99 << 10, 32 << 30, 32, 48),
 }
-
+# An architecture is a number: 90 is sm_90, and 942 is gfx942. Ask `is_amd` before comparing one with NVIDIA's.
+_AMD_CARDS = {
+    942: Card("AMD Instinct MI300X", 304, 64 << 10, 192 << 30, 32, 32, warp_size=64),
+    950: Card("AMD Instinct MI355X", 256, 160 << 10, 288 << 30, 32, 32, warp_size=64),
+}
+AMD_ARCHS = tuple(_AMD_CARDS)
 
 FIT_ARCHS = sorted([*_CARDS, 103, 121])  # those whose limits we know; these two share them with the card before
 
 
+def is_amd(arch: int) -> bool:
+    return arch in _AMD_CARDS
+
+
+def arch_name(arch: int) -> str:
+    """Return the architecture as `--arch` spells it."""
+    return f"gfx{arch}" if is_amd(arch) else f"sm_{arch}"
+
+
+def capability_of(arch: int) -> tuple[int, int]:
+    """Return the major and minor version that torch gives the card."""
+    return divmod(arch // 10 if is_amd(arch) else arch, 10)
+
+
 def card_for(arch: int) -> Card:
     """An architecture that isn't listed gets the card of the one before it."""
-    return _CARDS[max((known for known in _CARDS if known <= arch), default=min(_CARDS))]
+    return _AMD_CARDS.get(arch) or _CARDS[max((known for known in _CARDS if known <= arch), default=min(_CARDS))]

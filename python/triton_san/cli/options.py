@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NoReturn, TypeVar
 
 from triton_san import __version__
-from triton_san.cards import FIT_ARCHS
+from triton_san.cards import AMD_ARCHS, FIT_ARCHS, arch_name, is_amd
 from triton_san.cli import exploring, project
 from triton_san.report import suppressions
 from triton_san.report.kinds import KINDS, parse_kind
@@ -66,14 +66,20 @@ def _seconds(text: str) -> float:
 
 
 def _architecture(text: str) -> int:
+    if text.lower() in (amds := {arch_name(arch): arch for arch in AMD_ARCHS}):
+        return amds[text.lower()]
     if not (found := re.fullmatch(r"(?:sm_?)?(\d{1,2})\.?(\d)[af]?", text.lower())):
-        raise argparse.ArgumentTypeError(f"expected an NVIDIA architecture such as sm_80, not {text!r}")
-    return int(found[1] + found[2])
+        raise argparse.ArgumentTypeError(
+            f"expected an NVIDIA architecture such as sm_80, or {' or '.join(amds)}, not {text!r}"
+        )
+    if is_amd(arch := int(found[1] + found[2])):
+        raise argparse.ArgumentTypeError(f"there is no {text}; AMD's card is {arch_name(arch)}")
+    return arch
 
 
 def _cards(text: str) -> list[int]:
     archs = [_architecture(name.strip()) for name in text.split(",")]
-    if unknown := [arch for arch in archs if arch not in FIT_ARCHS]:
+    if unknown := [arch for arch in archs if arch not in (*FIT_ARCHS, *AMD_ARCHS)]:
         raise argparse.ArgumentTypeError(f"sm_{unknown[0]} is none of {', '.join(f'sm_{arch}' for arch in FIT_ARCHS)}")
     return list(dict.fromkeys(archs))
 
@@ -165,7 +171,13 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("how kernels run").add_argument
     add("--threads", type=_between(1, 1024), metavar="N", help="worker threads (one for each core)")
     add("--seed", type=_between(0, 2**63 - 1), metavar="N", help="run the programs in another order, repeatably")
-    add("--arch", type=_architecture, default=90, metavar="SM", help="the GPU to stand in for (sm_90)")
+    add(
+        "--arch",
+        type=_architecture,
+        default=90,
+        metavar="SM",
+        help="the GPU to stand in for (sm_90), or gfx942 or gfx950",
+    )
     add("--dry-run", action="store_true", help="large tensors take no memory, and kernels compute addresses only")
     add("--devices", type=_between(1, 64), default=1, metavar="N", help="how many GPUs to stand in for (1)")
     add("--no-cuda", dest="cuda", action="store_false", help="don't stand in for a CUDA device")

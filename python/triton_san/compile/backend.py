@@ -69,12 +69,16 @@ class CPUBackend(BaseBackend):
 
     @staticmethod
     def supports_target(target: GPUTarget) -> bool:
-        return target.backend == "cpu" or (target.backend == "cuda" and settings.current().cuda)
+        return target.backend == "cpu" or (target.backend in ("cuda", "hip") and settings.current().cuda)
 
     def hash(self) -> str:
         return f"{self.target}-{self.compile_options.key()}"
 
-    def parse_options(self, options: dict[str, Any]) -> TritonOptions:
+    def parse_options(self, options: dict[str, Any]) -> Any:
+        if self.target.backend == "hip":
+            from triton_san.compile import rocm
+
+            return rocm.parse_options(self.target, options, self.settings.tool)
         given = {
             field.name: options[field.name] for field in fields(TritonOptions) if options.get(field.name) is not None
         }
@@ -99,7 +103,10 @@ class CPUBackend(BaseBackend):
         return ()
 
     def load_dialects(self, context: Any) -> None:
-        pass
+        if self.target.backend == "hip":
+            from triton._C.libtriton import amd
+
+            amd.load_dialects(context)
 
     def get_module_map(self) -> dict[str, ModuleType]:
         from triton_san.frontends.triton import generator

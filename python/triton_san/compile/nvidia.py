@@ -12,7 +12,7 @@ from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
 from triton.compiler.errors import CompilationError
 
-from triton_san.cards import DESCRIPTORS_FROM, GATHERS_FROM, WARP_SIZE
+from triton_san.cards import DESCRIPTORS_FROM, GATHERS_FROM, WARP_SIZE, arch_name, card_for, is_amd
 from triton_san.compile import keys
 from triton_san.compile.store import Store
 from triton_san.patching import Patches
@@ -22,6 +22,7 @@ from triton_san.process.selection import selection
 _OPTIONS = (
     *("num_warps", "num_ctas", "num_stages", "maxnreg", "enable_fp_fusion", "debug", "launch_pdl", "clc"),
     *("min_shared_mem", "default_dot_input_precision"),
+    *("waves_per_eu", "matrix_instr_nonkdim", "kpack", "schedule_hint"),  # AMD's, whose compiler is asked alike
 )
 _FILE = "needs.json"
 
@@ -40,6 +41,7 @@ class _Allocated(Exception):
     """Carries the passes so far out of the stage that was gathering them."""
 
 
+@patches.wrap("triton._C.libtriton:amd.passes.ttgpuir.add_to_llvmir", "stop AMD's compiler once it has allocated")
 @patches.wrap("triton._C.libtriton:nvidia.passes.ttgpuir.add_to_llvmir", "stop NVIDIA's compiler once it has allocated")
 def _stop_before_llvm(stock: Any, manager: Any, *args: Any) -> Any:
     if selection.arch:
@@ -48,10 +50,14 @@ def _stop_before_llvm(stock: Any, manager: Any, *args: Any) -> Any:
 
 
 def _compile(source: Any, given: dict[str, Any], arch: int) -> Needs:
+    from triton.backends.amd.compiler import HIPBackend
     from triton.backends.nvidia.compiler import CUDABackend
 
-    backend = CUDABackend(target := GPUTarget("cuda", arch, WARP_SIZE))
-    options = backend.parse_options({**given, "arch": f"sm{arch}"})
+    if is_amd(arch):
+        backend = HIPBackend(target := GPUTarget("hip", arch_name(arch), card_for(arch).warp_size))
+    else:
+        backend = CUDABackend(target := GPUTarget("cuda", arch, WARP_SIZE))
+    options = backend.parse_options({**given, "arch": arch_name(arch) if is_amd(arch) else f"sm{arch}"})
     context, stages, metadata = ir.context(), dict[str, Any](), {"target": target, **vars(options)}
     ir.load_dialects(context)
     backend.load_dialects(context)
@@ -85,14 +91,14 @@ def _reason(error: BaseException) -> str:
 
 def needs_of(source: Any, metadata: Any, arch: int, **changes: int) -> Needs:
     """Of a kernel that we have compiled, with its own specialisation and options but for `changes`."""
-    options = {name: getattr(metadata, name) for name in _OPTIONS} | changes
+    options = {name: getattr(metadata, name) for name in _OPTIONS if hasattr(metadata, name)} | changes
     store = Store(keys.digest(keys.toolchain_key(), source.hash(), options, arch))
     if files := store.get_group(_FILE):
         return msgspec.json.decode(Path(files[_FILE]).read_bytes(), type=Needs)
     patches.apply()
     outer, selection.arch = selection.arch, arch  # for `tl.target_info` too
     try:
-        with ticking(source.name, f"compiling for sm_{arch}"):
+        with ticking(source.name, f"compiling for {arch_name(arch)}"):
             needs = _compile(source, options, arch)
     except (CompilationError, ValueError, RuntimeError) as error:
         return Needs(refusal=_reason(error))

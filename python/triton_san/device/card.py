@@ -4,14 +4,14 @@ import gc
 import os
 import uuid
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
 import torch
 
 from triton_san import settings
-from triton_san.cards import card_for
+from triton_san.cards import arch_name, capability_of, card_for, is_amd
 from triton_san.device.residence import place_of
 from triton_san.device.streams import device_index
 from triton_san.hooks.arguments import storage_of
@@ -60,6 +60,10 @@ def _properties(is_dry: bool) -> Properties:
     card = card_for(arch)
     memory = card.memory if is_dry else os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     shared = card.shared_memory
+    if is_amd(arch):
+        (major, minor), name = capability_of(arch), f"{arch_name(arch)}:sramecc+:xnack-"
+        common = Properties(card.name, major, minor, memory, card.multiprocessors, shared, shared, name)
+        return replace(common, shared_memory_per_block=shared, warp_size=card.warp_size, L2_cache_size=4 << 20)
     return Properties(card.name, *divmod(arch, 10), memory, card.multiprocessors, shared, shared + 1024, card.name)
 
 

@@ -1,5 +1,7 @@
 """Switches the model of the device on, once torch has been imported."""
 
+from triton_san import settings
+from triton_san.cards import is_amd
 from triton_san.device import (
     backward,
     devices,
@@ -11,6 +13,7 @@ from triton_san.device import (
     namespace,
     precision,
     replacements,
+    rocm,
     tensors,
     unseen,
 )
@@ -22,4 +25,6 @@ def install() -> None:
         part.install()
     for patching in (namespace, replacements, graphs, generic, unseen, distributed):
         patching.patches.apply()
+    if is_amd(settings.current().arch):
+        rocm.patches.apply()
     pass_began.listen(backward.place_nodes)

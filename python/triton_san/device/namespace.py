@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import torch
 
 from triton_san import settings
+from triton_san.cards import arch_name
 from triton_san.device import card, devices, generators, graphs, streams
 from triton_san.hooks.arguments import are_sizes
 from triton_san.hooks.calls import Function
@@ -99,7 +100,7 @@ def _devices(arch: int) -> dict[str, Any]:
         "can_device_access_peer": lambda device, peer_device: device != peer_device,
         "get_device_properties": _properties,
         "_CudaDeviceProperties": card.Properties,
-        "get_arch_list": lambda: [f"sm_{arch}"],
+        "get_arch_list": lambda: [arch_name(arch)],
         "is_bf16_supported": lambda including_emulation=True: including_emulation or arch >= 80,
         "get_sync_debug_mode": _answer(0),
     }

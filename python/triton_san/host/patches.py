@@ -22,6 +22,7 @@ MODULES = (
     "device.namespace",
     "device.precision",
     "device.replacements",
+    "device.rocm",
     "device.unseen",
     "host.autotune",
     "host.compiled.eager",

@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from triton_san import settings
+from triton_san.cards import arch_name
 from triton_san.patching import Patches
 
 _ASKED_IN_PASSING = ("triton.compiler.", "torch._inductor.")  # they read it of every kernel, for a driver's sake
@@ -20,7 +21,7 @@ def _with_true_shared_memory(stock: Any, kernel: Any, source: Any, *args: Any, *
 
         needs = needs_of(source, metadata, arch := settings.current().arch)
         if needs.refusal:
-            raise RuntimeError(f"{metadata.name} does not compile for sm_{arch}: {needs.refusal}")
+            raise RuntimeError(f"{metadata.name} does not compile for {arch_name(arch)}: {needs.refusal}")
         return needs.shared_memory
 
     stock(kernel, source, *args, **kwargs)

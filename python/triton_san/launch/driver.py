@@ -10,7 +10,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
 
 from triton_san import settings
-from triton_san.cards import card_for
+from triton_san.cards import arch_name, capability_of, card_for, is_amd
 from triton_san.process.selection import selection
 
 _MOST_THREADS = 1024
@@ -19,13 +19,14 @@ _REGISTERS = 32  # programs divide by this to estimate occupancy
 
 class Utilities:
     @staticmethod
-    def get_device_properties(device: Any = None) -> dict[str, int]:
-        card = card_for(settings.current().arch)
-        return {
+    def get_device_properties(device: Any = None) -> dict[str, Any]:
+        card = card_for(arch := settings.current().arch)
+        amds = {"arch": f"{arch_name(arch)}:sramecc+:xnack-", "max_threads_per_sm": 2048, "cooperativeLaunch": 1}
+        return (amds if is_amd(arch) else {}) | {
             "max_shared_mem": card.shared_memory,
             "max_num_regs": 65536,
             "multiprocessor_count": card.multiprocessors,
-            "warpSize": 32,
+            "warpSize": card.warp_size,
             "sm_clock_rate": 1980000,
             "mem_clock_rate": 2619000,
             "mem_bus_width": 5120,
@@ -86,6 +87,8 @@ class CPUDriver(DriverBase):
 
     def get_current_target(self) -> GPUTarget:
         chosen = settings.current()
+        if chosen.cuda and is_amd(arch := selection.arch or chosen.arch):
+            return GPUTarget("hip", arch_name(arch), card_for(arch).warp_size)
         return GPUTarget("cuda", selection.arch or chosen.arch, 32) if chosen.cuda else GPUTarget("cpu", "x86_64", 32)
 
     def get_current_device(self) -> int | str:
@@ -102,7 +105,7 @@ class CPUDriver(DriverBase):
         return selection.stream(selection.device if device is None else device)
 
     def get_device_capability(self, device: Any = None) -> tuple[int, int]:
-        return divmod(settings.current().arch, 10)
+        return capability_of(settings.current().arch)
 
     def get_active_torch_device(self) -> Any:
         import torch

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from triton_san.cards import GRID_LIMITS, card_for
+from triton_san.cards import GRID_LIMITS, arch_name, card_for
 from triton_san.process.callers import host_site
 from triton_san.report.finding import Finding
 from triton_san.report.text import counted
@@ -20,7 +20,7 @@ class Excess:
 
     @property
     def card(self) -> str:
-        return f"sm_{self.arch} ({card_for(self.arch).name})"
+        return f"{arch_name(self.arch)} ({card_for(self.arch).name})"
 
     def describe(self) -> str:
         if not self.needed:
@@ -32,14 +32,14 @@ class Excess:
         if self.stages is None:
             return []
         fits = f"num_stages={self.stages} is the largest that fits" if self.stages else "no num_stages fits"
-        return [f"{fits} on sm_{self.arch}"]
+        return [f"{fits} on {arch_name(self.arch)}"]
 
 
 _AMOUNTS = {"shared memory": "bytes of shared memory", "tensor memory": "columns of tensor memory"}
 _HELP = {
     "shared memory": "use fewer stages or smaller blocks on such a card",
     "tensor memory": "use smaller blocks on such a card",
-    "threads": "num_warps can be at most 32",
+    "threads": "num_warps can be at most 32, or 16 on AMD's cards",
 }
 
 

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from triton_san import settings
-from triton_san.cards import MOST_THREADS, WARP_SIZE
+from triton_san.cards import MOST_THREADS
 from triton_san.checks.limits import wording
 from triton_san.checks.limits.host import tuners
 from triton_san.launch import events, tuning
@@ -26,8 +26,8 @@ def _report_excess(kernel: str, resource: str, needed: int, limit: int, configs:
 
 def _check_warps(metadata: Any) -> None:
     """Reports too many threads, just before Triton raises. A tuner passes over such a config."""
-    if metadata.num_warps * WARP_SIZE > MOST_THREADS and metadata.sanitizer and autotune_config.get() is None:
-        _report_excess(metadata.description["name"], "threads", metadata.num_warps * WARP_SIZE, MOST_THREADS)
+    if metadata.num_warps * metadata.warp_size > MOST_THREADS and metadata.sanitizer and autotune_config.get() is None:
+        _report_excess(metadata.description["name"], "threads", metadata.num_warps * metadata.warp_size, MOST_THREADS)
 
 
 def _report_exhausted(call: Any, error: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from triton.runtime.errors import OutOfResources
 
 from triton_san import settings
-from triton_san.cards import MOST_THREADS, TENSOR_MEMORY_COLUMNS, WARP_SIZE, card_for
+from triton_san.cards import MOST_THREADS, TENSOR_MEMORY_COLUMNS, card_for
 from triton_san.checks.limits.wording import Excess, excess_finding
 from triton_san.report.recorder import recorder
 
@@ -20,7 +20,7 @@ def excess_on(arch: int, source: Any, metadata: Any, **changes: int) -> Excess |
     demands = (
         ("shared memory", needs.shared_memory, card_for(arch).shared_memory),
         ("tensor memory", needs.tensor_memory, TENSOR_MEMORY_COLUMNS),
-        ("threads", needs.warps * WARP_SIZE, MOST_THREADS),
+        ("threads", needs.warps * card_for(arch).warp_size, MOST_THREADS),
     )
     return next((Excess(arch, *demand) for demand in demands if demand[1] > demand[2]), None)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from triton_san import settings
+from triton_san.cards import arch_name
 from triton_san.explore.engine.variant import Variant
 from triton_san.settings import Settings
 
@@ -26,9 +27,9 @@ def _own_options(variant: Variant, is_tuned: bool) -> list[str]:
         "eager": chosen.eager,
     }
     values = {
-        "arch": chosen.arch != usual.arch and f"sm_{chosen.arch}",
+        "arch": chosen.arch != usual.arch and arch_name(chosen.arch),
         "devices": chosen.devices != usual.devices and str(chosen.devices),
-        "fit": ",".join(f"sm_{arch}" for arch in chosen.fit),
+        "fit": ",".join(map(arch_name, chosen.fit)),
         "seed": chosen.seed is not None and str(chosen.seed),
         "enable": ",".join(chosen.enabled),
         "timeout": chosen.timeout and str(chosen.timeout),
