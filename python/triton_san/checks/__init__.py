@@ -146,7 +146,7 @@ def needs_replay(label: str) -> bool:
 
 def in_launch(launch: LaunchFacts, finding: Finding, count: int = 1) -> Finding:
     """The finding, with what every report says of its launch."""
-    notes, constants = list(finding.notes), ", ".join(f"{name}={value}" for name, value in launch.constants.items())
+    notes, constants = list(finding.notes), launch.describe_constants(finding.sites)
     if constants and launch.is_tensor_note(notes[-1] if notes else ""):
         notes[-1] += f"; {constants}"
     elif constants:
@@ -157,9 +157,11 @@ def in_launch(launch: LaunchFacts, finding: Finding, count: int = 1) -> Finding:
 
 def explain(launch: LaunchFacts, faults: Sequence[Fault[object]]) -> Iterator[tuple[Finding, Callable[[], str | None]]]:
     """Each finding, and a way to get the sanitizer runtime's own report of it."""
-    for fault in faults:
+    findings = [fault_facts(fault.name).explain(launch, fault) for fault in faults]
+    for fault, finding in zip(faults, findings, strict=True):
         explainer = fault_facts(fault.name)
-        if finding := explainer.explain(launch, fault):
+        if finding:
+            finding = finding.with_derailed(filter(None, findings))
             yield in_launch(launch, finding, fault.count), partial(explainer.confirm, launch, fault)
         if implied := explainer.implies(launch, fault):
             yield in_launch(launch, implied, fault.count), lambda: None

@@ -92,6 +92,7 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--log-file", type=Path, metavar="FILE", help="write the text to FILE, and only its last line to standard error"
     )
+    add("--full", action="store_true", help="show every finding in full, and not only the first few")
     add("--raw", action="store_true", help="show the sanitizer runtime's whole report of each finding")
     add("--strict", action="store_true", help="fail on warnings too, and if no kernel ran or something went unchecked")
     add("--baseline", type=Path, metavar="FILE", help="report and fail on only the findings that FILE doesn't list")

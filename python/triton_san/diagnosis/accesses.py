@@ -35,6 +35,7 @@ def stray_finding(
         notes=[f"{launch.where(fault)}: {reach}", *notes, *launch.tensor_notes(fault.origin)],
         lane_map=lane_map.draw(site.shape, details.active, fault.lanes, mark),
         help=help,
+        picture=lane_map.picture(site.shape, details.active, fault.lanes, mark, launch.position(fault.program)),
     )
 
 

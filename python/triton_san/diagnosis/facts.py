@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Generic, TypeVar
 
 from triton_san import description
@@ -13,6 +15,7 @@ from triton_san.diagnosis.tensors import TensorFacts
 from triton_san.report.finding import Site
 
 _RUNS_NAMED = 3
+_CONSTANTS_WIDTH = 100
 
 Details = TypeVar("Details", covariant=True)
 Runs = list[list[int]]  # the first and last of each run of lanes
@@ -68,6 +71,18 @@ class LaunchFacts:
 
     def is_tensor_note(self, note: str) -> bool:
         return note in self.tensor_notes(*range(len(self.tensors)))
+
+    def describe_constants(self, sites: Sequence[Site]) -> str:
+        """Of many constants, those that the faulty lines name come first, and then whatever is not off or unset."""
+        settings = {name: f"{name}={value}" for name, value in self.constants.items()}
+        if len(", ".join(settings.values())) <= _CONSTANTS_WIDTH:
+            return ", ".join(settings.values())
+        code = " ".join(frame.code or frame.source for site in sites for frame in site.stack)
+        named = set(re.findall(r"\w+", code))
+        ordered = sorted(settings, key=lambda name: (name not in named, self.constants[name] in ("False", "None")))
+        widths = accumulate(len(settings[name]) + 2 for name in ordered)
+        shown = [settings[name] for name, width in zip(ordered, widths, strict=True) if width <= _CONSTANTS_WIDTH]
+        return ", ".join([*shown, f"and {len(settings) - len(shown)} more"])
 
     def target(self, origin: int) -> str:
         tensor = self.tensor(origin)

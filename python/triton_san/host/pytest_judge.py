@@ -13,11 +13,13 @@ import pytest
 from triton_san import settings
 from triton_san.process import state
 from triton_san.report import mailbox, text
+from triton_san.report.causes import by_cause
 from triton_san.report.finding import Finding
 from triton_san.report.kinds import ERROR, KINDS, parse_kind
 from triton_san.report.recorder import recorder
 
 _FOR_EXPLORING = ("limits", "contiguous", "explore", "budget")  # explore/runners/pytest/plugin.py reads these
+_FEW_TESTS = 3
 
 
 def _read_markers(item: pytest.Item) -> tuple[set[str], set[str]]:
@@ -33,6 +35,14 @@ def _read_markers(item: pytest.Item) -> tuple[set[str], set[str]]:
                 parse_kind(str(kind)) for kind in (given.split(",") if isinstance(given, str) else given)
             )
     return kinds["expect"], kinds["ignore"]
+
+
+def _describe(findings: list[Finding], is_brief: bool) -> str:
+    """A suite gets a line for each cause, since the command's own report follows. A few tests get it all."""
+    causes, style = by_cause(findings), text.Style()
+    if is_brief:
+        return "\n".join(text.one_line(cause.lead, style, cause.followers) for cause in causes)
+    return "\n".join(text.render_cause(cause, style) for cause in causes)
 
 
 def _fail(call: pytest.CallInfo[None], message: str) -> None:
@@ -87,13 +97,13 @@ class Judge:
 
     # The old style of wrapper, because pytest loads this plugin whatever its own version is.
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+    def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
         if call.when == "teardown":
             self._mailbox.announce(None)
         delivered = self._mailbox.collect()
         self._awaited -= {finding.kind for finding in delivered}
         findings = [finding for finding in delivered if finding.kind not in self._excused]
-        shown = "\n".join(map(text.render_finding, findings))
+        shown = _describe(findings, is_brief=item.session.testscollected > _FEW_TESTS)
 
         if call.excinfo is None and any(map(self._fails_a_test, findings)):
             _fail(call, shown)

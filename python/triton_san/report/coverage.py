@@ -10,7 +10,7 @@ from triton_san.report.finding import Frame
 from triton_san.report.sections import Section
 from triton_san.report.text import counted, place
 
-_KERNELS_NAMED = 20
+_KERNELS_NAMED = 3
 
 
 @dataclass(frozen=True)

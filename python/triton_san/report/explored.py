@@ -49,8 +49,9 @@ def _block(function: str, entries: Sequence[Entry]) -> str:
     lines = [f"explored {function}: {counted(len(entries), 'parameter set')}, {seconds:.0f} s"]
     for key, show in (("tried", _overview), ("refused", _by_reason), ("stopped", _by_reason)):
         lines += [f"  {key} {len(every(key))}: {show(every(key))}"] if every(key) else []
-    if every("not_reached"):
-        lines.append(f"  not reached in the budget: {_some(every('not_reached'), 2 * _MOST_SHOWN)}")
+    reached = {*every("tried"), *(case["input"] for case in every("refused") + every("stopped"))}
+    if unreached := [one for one in every("not_reached") if one not in reached]:  # another parameter set may have
+        lines.append(f"  not reached in the budget: {_some(unreached, 2 * _MOST_SHOWN)}")
     if every("not_varied"):
         lines.append(f"  not varied: {_some(every('not_varied'), 3 * _MOST_SHOWN, ', ')}")
     if not all(entry.get("has_sizes", True) for entry in entries):
@@ -81,4 +82,11 @@ def _summary(entries: Sequence[Entry]) -> str:
     return f"{counted(tried, 'other input')} tried on {sized} of {counted(len(entries), 'test')}{partly}"
 
 
-SECTION = Section(lambda parts: [entry for part in parts for entry in part], _lines, _summary)
+def _settled(entry: Entry) -> Entry:
+    """An input that ran with one autotune config is tried, even if the budget ended before it ran with all."""
+    if not entry.get("not_reached"):
+        return entry
+    return entry | {"not_reached": [one for one in entry["not_reached"] if one not in entry.get("tried", ())]}
+
+
+SECTION = Section(lambda parts: [_settled(entry) for part in parts for entry in part], _lines, _summary)

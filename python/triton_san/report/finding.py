@@ -3,18 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
-from typing import Any, TypeVar
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
 
 from triton_san.report import sections
 from triton_san.report.kinds import ERROR, KINDS, Fact
-
-T = TypeVar("T")
-
-
-def _from_fields(cls: type[T], values: dict[str, Any]) -> T:
-    """Passes over fields that a later release may have added."""
-    return cls(**{one.name: values[one.name] for one in fields(cls) if one.name in values})  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -45,6 +38,35 @@ class Invented:
     input: str  # as `--input` takes it
     description: str
     command: str  # that shows the finding again
+    distance: float = 0  # from the test's own input, by which findings are ranked
+
+
+@dataclass(frozen=True)
+class TrailStep:
+    """One line of a kernel on the way back from a stored element to the loads that it was computed from."""
+
+    frame: Frame
+    text: str  # such as "p[0, 0] = NaN, from qk[0, 0] = -inf and m[0] = -inf"
+
+
+@dataclass(frozen=True)
+class ProgramArea:
+    """The rectangle of a picture's marks that one program computed or touched."""
+
+    program: list[int]
+    rows: list[int]  # the first and the last
+    columns: list[int]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A map of the elements of a tensor or the lanes of a tile. A mark shows the worst of a block of them."""
+
+    subject: str
+    marks: list[str]  # a row each: "o" is sound, "-" is masked off, and "X" is faulty
+    block: list[int]  # the rows and columns of elements that a mark stands for
+    fault: str  # what "X" means, such as "outside"
+    areas: list[ProgramArea] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -68,6 +90,10 @@ class Finding:
 
     severity: str = ""  # by default, that of its kind
     kernel_repr: str = ""  # the name that the kernel's `repr` gave this specialisation, if that is another
+    derails: list[Site] = field(default_factory=list)  # the other accesses that the same fault reaches
+    trail: list[TrailStep] = field(default_factory=list)  # from the first faulty element back to its loads
+    picture: Picture | None = None
+    reproducer: str = ""  # the script that `--reproducers` wrote
 
     def __post_init__(self) -> None:
         if not self.severity and self.kind in KINDS:
@@ -96,18 +122,26 @@ class Finding:
         )
         return self.kind, self.severity, self.kernel, places or self.message
 
+    def with_derailed(self, others: Iterable[Finding]) -> Finding:
+        """Adds the accesses that this same fault reaches in other findings, which are reported as this one."""
+        if KINDS[self.kind].two_sided or not self.sites[1:]:
+            return self
+        identity = self.identity
+        sites = [site for other in (self, *others) if other.identity == identity for site in other.sites[1:]]
+        accesses = {(site.argument, *site.stack): site for site in sites if site.access}
+        for own in self.sites:
+            accesses.pop((own.argument, *own.stack), None)
+        return replace(self, derails=list(accesses.values()))
+
     def to_json(self) -> dict[str, Any]:
         return {"kind": self.kind, "severity": self.severity, **asdict(self)}
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Finding:
-        sites = [
-            _from_fields(Site, site | {"stack": [_from_fields(Frame, frame) for frame in site["stack"]]})
-            for site in values["sites"]
-        ]
-        launched_at = values.get("launched_at") and _from_fields(Frame, values["launched_at"])
-        invented = values.get("invented") and _from_fields(Invented, values["invented"])
-        return _from_fields(cls, values | {"sites": sites, "launched_at": launched_at, "invented": invented})
+        """Passes over fields that a later release may have added."""
+        import msgspec
+
+        return msgspec.convert(values, cls)
 
 
 def merge_findings(findings: Iterable[Finding]) -> list[Finding]:

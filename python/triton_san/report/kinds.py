@@ -17,6 +17,7 @@ class Fact(Flag):
     OUT_OF_RANGE = auto()  # it says that a number became a NaN or an infinity
     REFUSES_LAUNCH = auto()  # the launch raises, and a GPU runs nothing after it
     GENERATED_ON_PURPOSE = auto()  # Inductor's kernels have it by design
+    SYMPTOM = auto()  # it judges a kernel's results, which any other fault of that kernel may have spoilt
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,11 @@ PADDING_IN_REDUCTION = _declare(
     "padding-in-reduction", WARNING, "Masked-off lanes change the result of a reduction.", ASAN, by_default=False
 )
 UNWRITTEN_OUTPUT = _declare(
-    "unwritten-output", WARNING, "Torch computes on elements of a kernel's tensor that nothing wrote.", ASAN
+    "unwritten-output",
+    WARNING,
+    "Torch computes on elements of a kernel's tensor that nothing wrote.",
+    ASAN,
+    facts=Fact.SYMPTOM,
 )
 AUTOTUNE_RESIDUE = _declare(
     "autotune-residue", ERROR, "A result depends on what autotuning's trial runs left behind.", ASAN

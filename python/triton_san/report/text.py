@@ -3,10 +3,12 @@
 import os
 import re
 import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TextIO
 
+from triton_san.report.causes import Cause, by_cause
 from triton_san.report.finding import Finding, Frame, Report, Site
 from triton_san.report.kinds import ERROR
 from triton_san.report.sections import section
@@ -15,12 +17,16 @@ _RED, _YELLOW, _BLUE, _BOLD = "1;31", "1;33", "1;34", "1"
 _STEERING = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069]")
 _TESTS_NAMED = 3
 _LINES_LISTED = 20
+_FOLLOWERS_LISTED = 4
+_STEPS_SHOWN = 8
+_WIDEST_CODE = 60
 
 
 @dataclass(frozen=True)
 class Style:
     colour: bool = False
     raw: bool = False  # show the sanitizer runtime's whole report
+    is_full: bool = False  # show every finding in full, however many there are
 
     def paint(self, code: str, text: str) -> str:
         return f"\x1b[{code}m{printable(text)}\x1b[0m" if self.colour else printable(text)
@@ -73,6 +79,8 @@ def explanation(finding: Finding) -> list[str]:
         lines.append(f"in {', '.join(finding.tests[:_TESTS_NAMED])}{f' and {more} more' if more > 0 else ''}")
     if finding.count > 1:
         lines.append(f"happened {finding.count} times")
+    if finding.reproducer:
+        lines.append(f"reproducer: {finding.reproducer}")
     if finding.help:
         lines.append(f"help: {finding.help}")
     return list(map(printable, lines))
@@ -103,7 +111,34 @@ def _excerpt(site: Site, margin: str, accent: str, style: Style) -> list[str]:
     return lines + [f"{margin} = called from {place(caller)}" for caller in site.stack[1:]]
 
 
-def render_finding(finding: Finding, style: Style | None = None) -> str:
+def _trail(finding: Finding, margin: str) -> list[str]:
+    """The first and the last steps, as the middle of a long trail mostly passes a value on."""
+    steps, half = finding.trail, _STEPS_SHOWN // 2
+    if not steps:
+        return []
+    left_out = len(steps) - _STEPS_SHOWN if len(steps) > _STEPS_SHOWN + 1 else 0
+    steps = [*steps[: half - 1], *steps[half - 1 + left_out :]]
+    codes = [printable(step.frame.source.strip()) for step in steps]
+    codes = [code if len(code) <= _WIDEST_CODE else f"{code[: _WIDEST_CODE - 3]}..." for code in codes]
+    digits, width = max(len(str(step.frame.line)) for step in steps), max(map(len, codes))
+    rows = [
+        f"{margin}   {step.frame.line:>{digits}} | {code:{width}}  {printable(step.text)}"
+        for step, code in zip(steps, codes, strict=True)
+    ]
+    rows[half - 1 : half - 1] = [f"{margin}   ... {left_out} more lines, which --html shows"] if left_out else []
+    return [f"{margin} = following the first such element back:", *rows]
+
+
+def _beneath(finding: Finding, followers: Sequence[Finding], margin: str) -> list[str]:
+    accesses = (site for site in finding.derails if site.stack)
+    lines = [f"it also derails the {site.access} of `{site.argument}` at {place(site.stack[0])}" for site in accesses]
+    lines += [f"same cause: {one_line(follower, Style())}" for follower in followers]
+    if len(lines) > _FOLLOWERS_LISTED + 1:
+        lines[_FOLLOWERS_LISTED:] = [f"and {len(lines) - _FOLLOWERS_LISTED} more, which --html and --json list"]
+    return [f"{margin} = {printable(line)}" for line in lines]
+
+
+def render_finding(finding: Finding, style: Style | None = None, followers: Sequence[Finding] = ()) -> str:
     style = style or Style()
     accent = _RED if finding.severity == ERROR else _YELLOW
     sites = [site for site in finding.sites if site.stack]
@@ -112,7 +147,13 @@ def render_finding(finding: Finding, style: Style | None = None) -> str:
     for index, site in enumerate(sites):
         lines += _excerpt(site, margin, _BLUE if index else accent, style)
     notes = [f"{margin} = {note}" for note in explanation(finding)]
-    lines += [*notes[:1], *(f"{margin}   {printable(row)}" for row in finding.lane_map), *notes[1:]]
+    lines += [
+        *notes[:1],
+        *(f"{margin}   {printable(row)}" for row in finding.lane_map),
+        *_trail(finding, margin),
+        *notes[1:],
+    ]
+    lines += _beneath(finding, followers, margin)
     if finding.runtime_report and (style.raw or not sites):
         lines.append(printable_lines(finding.runtime_report.strip("\n")))
     elif finding.runtime_summary:
@@ -125,6 +166,23 @@ def headline(finding: Finding, style: Style) -> str:
     places = [f"{place(site.stack[0])}: " for site in finding.sites if site.stack]
     severity = style.paint(_RED if finding.severity == ERROR else _YELLOW, finding.severity)
     return f"{severity}: {''.join(places[:1])}{printable(finding.message)} ({finding.kind})"
+
+
+def one_line(finding: Finding, style: Style, followers: Sequence[Finding] = ()) -> str:
+    """One line, for a finding that is not shown in full."""
+    places = [f"{place(site.stack[0])}: " for site in finding.sites if site.stack]
+    kind = style.paint(_RED if finding.severity == ERROR else _YELLOW, f"{finding.severity}[{finding.kind}]")
+    remarks = [f"with {finding.invented.input}"] if finding.invented else []
+    remarks += [f"and {len(followers)} more of the same cause"] if followers else []
+    ending = f" ({', '.join(remarks)})" if remarks else ""
+    return f"{kind}: {''.join(places[:1])}{printable(finding.message + ending)}"
+
+
+def render_cause(cause: Cause, style: Style) -> str:
+    """In full, with its other findings in full too if the style asks for everything."""
+    if style.is_full:
+        return "\n".join(render_finding(finding, style) for finding in cause.findings)
+    return render_finding(cause.lead, style, cause.followers)
 
 
 def summary(report: Report) -> str:
@@ -141,7 +199,7 @@ def summary(report: Report) -> str:
 
 
 def render(report: Report, style: Style) -> str:
-    return "\n".join([*(render_finding(finding, style) for finding in report.findings), ending(report, style)])
+    return "\n".join([*(render_cause(cause, style) for cause in by_cause(report.findings)), ending(report, style)])
 
 
 def ending(report: Report, style: Style) -> str:
