@@ -19,12 +19,18 @@ from triton_san.report.finding import Finding, Site
 _OPERATORS = {"+": (ast.Add,), "-": (ast.Sub, ast.USub), "*": (ast.Mult,), "<<": (ast.LShift,)}
 _EXACT = {"+": operator.add, "-": operator.sub, "*": operator.mul, "<<": operator.lshift}
 _TRITONS_OWN = "/triton/language/"
+_BUFFER_ADVICE = "a buffer's offsets have 32 bits: add the large part to its base pointer, as a 64-bit scalar"
 
 
 @dataclass(frozen=True)
 class _Arithmetic:
     operator: str
     folds: bool  # it is the combiner of a reduction or a scan
+
+
+@dataclass(frozen=True)
+class _Buffering:
+    is_buffered: bool = False  # the site belongs to one of AMD's buffer operations; see frontends/amd/buffers.py
 
 
 @dataclass(frozen=True)
@@ -52,8 +58,27 @@ def _widening_advice(site: Site) -> str:
     return "convert an operand with .to(tl.int64) before this operation"
 
 
+def _explain_buffer_offset(launch: LaunchFacts, fault: Fault[_Wrap]) -> Finding:
+    offset, size = fault.details.left, fault.details.right
+    access = f"{noun_of(launch.kernel.sites[fault.site])} through {launch.target(fault.origin)}"
+    return Finding(
+        "integer-overflow",
+        launch.kernel.name,
+        f"the offset of a buffer {access} overflows int32 when it is counted in bytes",
+        [launch.access(fault, f"the offset {offset} is {offset * size} bytes, and a buffer ends at 2 GiB")],
+        notes=[
+            launch.where(fault),
+            f"it does not reach {launch.element(fault.origin, fault.details.exact)}",
+            *launch.tensor_notes(fault.origin),
+        ],
+        help=_BUFFER_ADVICE,
+    )
+
+
 def _explain(launch: LaunchFacts, fault: Fault[_Wrap]) -> Finding:
     wrap, access = launch.kernel.sites[fault.cause], launch.kernel.sites[fault.site]
+    if wrap.facts_as(_Buffering).is_buffered:
+        return _explain_buffer_offset(launch, fault)
     facts, left, right = wrap.facts_as(_Arithmetic), fault.details.left, fault.details.right
     symbol, true = facts.operator, _EXACT[facts.operator](left, right)
     label = f"{left} {symbol} {right} is {true}, and wraps to {show_value(true, wrap.element)}"
@@ -64,13 +89,14 @@ def _explain(launch: LaunchFacts, fault: Fault[_Wrap]) -> Finding:
         site = replace(site, stack=[frame for frame in site.stack if _TRITONS_OWN not in frame.file] or site.stack)
     derailed = f"the {noun_of(access)} through {launch.target(fault.origin)}"
     went, meant = (launch.element(fault.origin, address) for address in (fault.details.address, fault.details.exact))
+    advice = "convert its input with .to(tl.int64)" if facts.folds else _widening_advice(site)
     return Finding(
         "integer-overflow",
         launch.kernel.name,
         f"`{source.text_of(site.stack[0])}` overflows int{wrap.element[1:]} and derails {derailed}",
         [site, launch.access(fault, f"goes to {went} instead of {meant}")],
         notes=[launch.where(fault), *launch.tensor_notes(fault.origin)],
-        help="convert its input with .to(tl.int64)" if facts.folds else _widening_advice(site),
+        help=_BUFFER_ADVICE if access.facts_as(_Buffering).is_buffered else advice,
     )
 
 

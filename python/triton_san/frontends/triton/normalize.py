@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from triton_san.abi import Operation
+from triton_san.frontends.amd import buffers
 from triton_san.frontends.triton.lines import gather_lines
 from triton_san.frontends.triton.parser import parse
 from triton_san.ir import views
@@ -56,6 +57,7 @@ def _add_access(builder: Builder, op: Op, operation: Operation, operands: Sequen
         volatile=volatile,
         order=_ORDERS[op.attributes.get("sem", 1)],
         scope=_SCOPES[op.attributes.get("scope", 1)],
+        facts=dict(op.attributes.get("facts", {})),
     )
     access.named = dict(zip(_ACCESSES[op.name][1], operands, strict=False))
     return access.results
@@ -148,6 +150,7 @@ def _print(builder: Builder, op: Op) -> Sequence[Value] | None:
 
 
 _RULES: dict[str, Rewrite] = {
+    **buffers.RULES,
     **dict.fromkeys(_ACCESSES, _access),
     **dict.fromkeys(("tt.splat", "tt.unsplat", "tt.broadcast", "tt.expand_dims", "tt.reshape", "tt.trans"), _view),
     **dict.fromkeys(("tt.join", "tt.cat"), _join),

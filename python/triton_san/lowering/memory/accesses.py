@@ -31,6 +31,7 @@ def _add_site(function: Function, op: Op, access: Access) -> int:
         **op.attributes.get("traits", {}),
     )
     is_masked = "mask" in op.named and constant_of(op.named["mask"]) is None
+    is_masked = op.attributes.get("facts", {}).get("has_mask", is_masked)  # a front end may have added to the mask
     facts = AccessFacts(is_masked, order, scope, op.attributes["volatile"])
     return function.add_site(op.stack, type, traits=traits, access=facts, facts=op.attributes.get("facts", {}))
 

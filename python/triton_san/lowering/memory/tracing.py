@@ -157,7 +157,7 @@ class Expression:
     def _site_of(self, op: Op) -> int:
         sites, combiner = self.function.facts.maps[-1], combiner_of(op)
         if op not in sites:
-            facts = {"operator": _SIGNS[combiner or op.name], "folds": bool(combiner)}
+            facts = {"operator": _SIGNS[combiner or op.name], "folds": bool(combiner), **op.attributes.get("facts", {})}
             sites[op] = self.function.add_site(op.stack, op.result.type, facts=facts)
         return sites[op]
 

@@ -1,0 +1,18 @@
+"""`--arch` for AMD's cards. It is fixed for a process, so the tests themselves are in programs/on_amd.py."""
+
+import sys
+
+import pytest
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
+def test_kernels_run_as_on_the_card(san, arch):
+    outcome = san("asan", "--arch", arch, sys.executable, "-m", "pytest", "-q", "on_amd.py")
+    assert outcome.status == 0, outcome.out + outcome.err
+    assert outcome.kinds == []
+
+
+@pytest.mark.parametrize(("arch", "complaint"), [("gfx90a", "gfx942 or gfx950"), ("sm_942", "AMD's card is gfx942")])
+def test_unknown_card_is_refused(san, arch, complaint):
+    outcome = san("asan", "--arch", arch, "true", report=False)
+    assert outcome.status == 2 and complaint in outcome.err
