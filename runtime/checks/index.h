@@ -3,6 +3,7 @@
 // A check that only exports functions for kernels to call is a .cpp file here, and needs no entry.
 #pragma once
 
+#include "checks/authors.h"
 #include "checks/barriers.h"
 #include "checks/bounds.h"
 #include "checks/deadlocks.h"
@@ -27,6 +28,7 @@ using AllChecks = CheckList< //
     Unwritten,               //
     StoredSpecials,          //
     Writers,                 //
+    Authors,                 //
     SumOrder,                //
     Races,                   //
     LaneConflicts,           //

@@ -70,6 +70,22 @@ class Picture:
 
 
 @dataclass(frozen=True)
+class WrongElements:
+    """Where a tensor differs from what it should be. The finding's `picture` is their map."""
+
+    shape: list[int]
+    count: int
+    first: list[int]  # the index of the first wrong element
+    value: str  # of that element, in wide arithmetic; a float's text, since JSON has no NaN
+    expected: str
+    pattern: str  # in words
+    program: list[int] = field(default_factory=list)  # that wrote the first wrong element, if that is known
+    programs: list[list[int]] = field(default_factory=list)  # the first 16 of those that wrote a wrong one
+    program_count: int = 0
+    tile: list[int] = field(default_factory=list)  # the shape of the store's tile
+
+
+@dataclass(frozen=True)
 class Finding:
     kind: str
     kernel: str
@@ -87,6 +103,7 @@ class Finding:
     runtime_report: str | None = None  # what ASan or TSan printed
     invented: Invented | None = None
     ranks: list[int] = field(default_factory=list)  # of the processes that had it, in a distributed job
+    wrong_elements: WrongElements | None = None
 
     severity: str = ""  # by default, that of its kind
     kernel_repr: str = ""  # the name that the kernel's `repr` gave this specialisation, if that is another

@@ -18,6 +18,7 @@ class Fact(Flag):
     REFUSES_LAUNCH = auto()  # the launch raises, and a GPU runs nothing after it
     GENERATED_ON_PURPOSE = auto()  # Inductor's kernels have it by design
     SYMPTOM = auto()  # it judges a kernel's results, which any other fault of that kernel may have spoilt
+    SPOILS_RESULTS = auto()  # a warning that explains a wrong result, as every error does
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,11 @@ OUT_OF_BOUNDS = _declare(
     facts=Fact.FOLLOWS_BAD_ADDRESS | Fact.SIZES_DECIDE,
 )
 OUTSIDE_VIEW = _declare(
-    "outside-view", WARNING, "An active lane stays in the storage, but on no element of the view passed.", ASAN
+    "outside-view",
+    WARNING,
+    "An active lane stays in the storage, but on no element of the view passed.",
+    ASAN,
+    facts=Fact.SPOILS_RESULTS,
 )
 USE_AFTER_FREE = _declare("use-after-free", ERROR, "An active lane touches a storage that has been freed.", ASAN, TSAN)
 MISALIGNED_ACCESS = _declare(
@@ -78,35 +83,64 @@ DIVISION_BY_ZERO = _declare(
     "division-by-zero", ERROR, "The result of an integer division by zero reaches an address or a store.", ASAN
 )
 SHIFT_OUT_OF_RANGE = _declare(
-    "shift-out-of-range", WARNING, "A shift by too much, or by less than 0, reaches an address or a store.", ASAN
+    "shift-out-of-range",
+    WARNING,
+    "A shift by too much, or by less than 0, reaches an address or a store.",
+    ASAN,
+    facts=Fact.SPOILS_RESULTS,
 )
 UNINITIALIZED_VALUE = _declare(
     "uninitialized-value",
     ERROR,
     "A value that nothing wrote reaches an address or a store; a warning for a masked-off lane.",
     ASAN,
+    facts=Fact.SPOILS_RESULTS,
 )
 NAN_ORIGIN = _declare(
-    "nan-origin", WARNING, "An operation makes a NaN that reaches a store.", ASAN, facts=Fact.OUT_OF_RANGE
+    "nan-origin",
+    WARNING,
+    "An operation makes a NaN that reaches a store.",
+    ASAN,
+    facts=Fact.OUT_OF_RANGE | Fact.SPOILS_RESULTS,
 )
 FLOAT_OVERFLOW = _declare(
-    "float-overflow", WARNING, "Finite operands make an infinity that reaches a store.", ASAN, facts=Fact.OUT_OF_RANGE
+    "float-overflow",
+    WARNING,
+    "Finite operands make an infinity that reaches a store.",
+    ASAN,
+    facts=Fact.OUT_OF_RANGE | Fact.SPOILS_RESULTS,
 )
 PADDING_IN_REDUCTION = _declare(
-    "padding-in-reduction", WARNING, "Masked-off lanes change the result of a reduction.", ASAN, by_default=False
+    "padding-in-reduction",
+    WARNING,
+    "Masked-off lanes change the result of a reduction.",
+    ASAN,
+    by_default=False,
+    facts=Fact.SPOILS_RESULTS,
 )
 UNWRITTEN_OUTPUT = _declare(
     "unwritten-output",
     WARNING,
     "Torch computes on elements of a kernel's tensor that nothing wrote.",
     ASAN,
-    facts=Fact.SYMPTOM,
+    facts=Fact.SYMPTOM | Fact.SPOILS_RESULTS,
 )
 AUTOTUNE_RESIDUE = _declare(
     "autotune-residue", ERROR, "A result depends on what autotuning's trial runs left behind.", ASAN
 )
 SAVED_TENSOR_WRITE = _declare(
     "saved-tensor-write", ERROR, "A kernel changes a tensor that autograd has saved and then uses.", ASAN
+)
+WRONG_RESULT = _declare(
+    "wrong-result", ERROR, "A kernel's output is wrong by more than rounding explains.", ASAN, facts=Fact.SYMPTOM
+)
+LOST_PRECISION = _declare(
+    "lost-precision",
+    WARNING,
+    "A result is right in wide arithmetic, and rounding inside a kernel spoils it.",
+    ASAN,
+    per_argument=False,
+    facts=Fact.SYMPTOM,
 )
 FALSE_HINT = _declare(
     "false-hint", WARNING, "A hint to the compiler states something untrue.", ASAN, facts=Fact.GENERATED_ON_PURPOSE
