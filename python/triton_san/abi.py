@@ -25,8 +25,8 @@ Words = Annotated[int, "const i64 *"]
 Bytes = Annotated[int, "const u8 *"]
 
 
-class Tool(IntEnum):
-    """The tool whose checks a kernel is compiled with."""
+class Tool(IntFlag):
+    """The tools whose checks a kernel is compiled with. It may be both, so test one with `in`."""
 
     NONE = 0
     ASAN = 1

@@ -17,7 +17,8 @@ _OVERFLOW_FILE = "settings.json"
 
 @dataclass(frozen=True)
 class Settings:
-    tool: str | None = None  # None in a plain CPU run, without the triton-san command
+    tool: str | None = None  # the sanitizer in the process; None in a plain CPU run, without the triton-san command
+    runs_all: bool = False  # the other tool's checks run too
     run_directory: str = ""  # private, and removed when the command ends
     runtime_log: str = ""  # the sanitizer runtime's log_path
     instrument_all: bool = False
@@ -45,6 +46,15 @@ class Settings:
     explore_table: dict[str, Any] = field(default_factory=dict)  # see explore/engine/limits.py
     input: str | None = None  # see explore/engine/variant.py
     eager: bool = False
+
+    @property
+    def tools(self) -> tuple[str, ...]:
+        """The tools whose checks run."""
+        return ("asan", "tsan") if self.runs_all else (self.tool,) if self.tool else ()
+
+    @property
+    def subcommand(self) -> str:
+        return "all" if self.runs_all else str(self.tool)
 
     @property
     def is_gathered(self) -> bool:

@@ -12,7 +12,7 @@ namespace triton_san {
 class Bounds : public Check {
 public:
   static void on_tensor(const Launch &launch, Tensor &tensor) {
-    if (launch.kernel->tool != Tool::Asan)
+    if (!launch.has_checks_of(Tool::Asan))
       tensor.widen_view();
   }
 

@@ -84,7 +84,7 @@ private:
     if (Block reach; !plan.empty() && plan.find_reach(reach)) {
       if (tensor.bounded && !tensor.storage.holds(reach.end, spill_))
         report(event.worker, event.number, plan.origin, -1, {"descriptor-overrun", 0, spill_});
-      else if (launch.kernel->tool == Tool::Asan)
+      else if (launch.has_checks_of(Tool::Asan))
         report(event.worker, event.number, plan.origin, -1, {"descriptor-ragged", 0, spill_});
     }
     spill_ = 0;

@@ -168,11 +168,11 @@ inline void find_races(Launch &launch, const std::vector<Worker *> &workers) {
 struct Races : Check {
   static void on_tensor(const Launch &launch, Tensor &tensor) {
     const bool may_race = (tensor.uses & Writes) || (tensor.may_change() && (tensor.uses & Reads));
-    tensor.tracked |= may_race && launch.kernel->tool == Tool::Tsan;
+    tensor.tracked |= may_race && launch.has_checks_of(Tool::Tsan);
   }
 
   static void on_footprints(Launch &launch, const std::vector<Worker *> &workers) {
-    if (launch.kernel->tool == Tool::Tsan)
+    if (launch.has_checks_of(Tool::Tsan))
       races::find_races(launch, workers);
   }
 };

@@ -57,7 +57,7 @@ void Launch::prepare(const LaunchHeader &header, const Options &given) {
   }
 
   instrumented = kernel->instrumented;
-  runs_ahead = cooperative && !keeps_footprints && kernel->tool != Tool::Tsan;
+  runs_ahead = cooperative && !keeps_footprints && !has_checks_of(Tool::Tsan);
   const bool alone = cooperative || static_cast<double>(programs) * kernel->cost < kSmallLaunch || is_watched_live();
   threads = alone ? 1 : std::min(options.threads, programs);
   next_turn = 0;

@@ -17,6 +17,7 @@ struct Launch {
   i64 program_at(i64 turn) const;
 
   const Tensor &tensor(i64 origin) const { return origin == kUnknownOrigin ? tensors.back() : tensors[origin]; }
+  bool has_checks_of(Tool tool) const { return kernel->tool & tool; }
   // Whether TSan sees each element move, as under --instrument-all.
   bool is_watched_live() const { return instrumented && kernel->tool == Tool::Tsan; }
 

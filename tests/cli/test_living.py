@@ -30,7 +30,11 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-def test_all_gives_one_report_of_real_kernels(san, folder):
+_TWO_RUNS = ("all", "--instrument-all")
+
+
+@pytest.mark.parametrize(("options", "summaries"), [([], 1), (["--instrument-all"], 2)])
+def test_all_gives_one_report_of_real_kernels(san, folder, options, summaries):
     """Both tools see the probe's stray store. The division derails a load, which is all that tsan sees of it."""
     (folder / "program.py").write_text(
         "import torch, triton, triton.language as tl\n"
@@ -42,37 +46,42 @@ def test_all_gives_one_report_of_real_kernels(san, folder):
         "probe[(2,)](torch.zeros(2, dtype=torch.int32, device='cuda'))\n"
         "divide[(1,)](torch.zeros(1, device='cuda'), 0)\n"
     )
-    run = san("all", "python", "program.py")
+    run = san("all", *options, "python", "program.py")
     assert (run.status, run.kinds) == (1, ["data-race", "division-by-zero", "out-of-bounds"]), run.err
     assert (run.report["tool"], run.report["launches"], run.report["suppressed"]) == ("asan+tsan", 2, 0)
-    assert run.err.count("error[out-of-bounds]") == 1 and run.err.count("\nSUMMARY: ") == 2
+    assert run.err.count("error[out-of-bounds]") == 1 and run.err.count("\nSUMMARY: ") == summaries
     assert run.report["suppressions"] == {"matched": [], "unmatched": ["ignore[false-hint] at program.py:5 in divide"]}
 
 
-def test_all_counts_a_shared_fault_once_and_repeats_the_input(san, folder):
+def test_all_runs_the_command_once(san, folder):
+    run = san("all", "sh", "-c", "echo ran >> log; exit 7")
+    assert (run.status, (folder / "log").read_text(), run.report["tool"]) == (7, "ran\n", "asan+tsan")
+
+
+def test_two_runs_count_a_shared_fault_once_and_repeat_the_input(san, folder):
     code = "import pretend, sys; pretend.launch('assertion', 'false-hint'); print(len(sys.stdin.read()))"
-    run = san("all", "--disable", "false-hint", "python", "-c", code, input="x" * 300_000)
+    run = san(*_TWO_RUNS, "--disable", "false-hint", "python", "-c", code, input="x" * 300_000)
     assert (run.out, run.report["findings"][0]["count"], run.report["suppressed"]) == ("300000\n" * 2, 1, 1)
     (folder / "input").write_text("line\n")
     with (folder / "input").open() as file:
-        assert san("all", "cat", stdin=file).out == "line\n" * 2
+        assert san(*_TWO_RUNS, "cat", stdin=file).out == "line\n" * 2
 
 
-def test_all_gives_the_first_failure_and_stops_if_cut_short(san):
-    failed = san("all", "sh", "-c", 'case "$LD_PRELOAD" in *libclang_rt.tsan*) exit 7;; esac')
+def test_two_runs_give_the_first_failure_and_stop_if_cut_short(san):
+    failed = san(*_TWO_RUNS, "sh", "-c", 'case "$LD_PRELOAD" in *libclang_rt.tsan*) exit 7;; esac')
     assert failed.status == 7 and "under tsan, the command ended with status 7" in failed.err
-    halted = san("all", "--halt", "python", "pretend.py", "assertion")
-    assert halted.status == 1 and "did not run under tsan" in halted.report["unchecked"][0]
-    assert san("all", "no-such-command").err.count("command not found") == 1
+    halted = san(*_TWO_RUNS, "--halt", "python", "pretend.py", "assertion")
+    assert halted.status == 1 and "did not run under tsan" in halted.report["unchecked"][-1]
+    assert san(*_TWO_RUNS, "no-such-command").err.count("command not found") == 1
 
 
-def test_all_keeps_the_first_run_s_findings_if_the_second_cannot_start(san, folder):
+def test_two_runs_keep_the_first_run_s_findings_if_the_second_cannot_start(san, folder):
     shutil.copytree(NATIVE, folder / "native")
     (folder / "native/llvm.txt").write_text(f"{llvm().version}\n{folder}\n")
     (folder / "bin").symlink_to(llvm().prefix / "bin")
     (runtimes := folder / f"lib/clang/{llvm().major}/lib/linux").mkdir(parents=True)
     (runtimes / "libclang_rt.asan-x86_64.so").symlink_to(llvm().sanitizer_runtime("asan"))
-    run = san("all", "python", "pretend.py", "assertion", env={"TRITON_SAN_NATIVE": folder / "native"})
+    run = san(*_TWO_RUNS, "python", "pretend.py", "assertion", env={"TRITON_SAN_NATIVE": folder / "native"})
     assert (run.status, run.kinds) == (2, ["assertion"]) and "the tsan runtime is missing" in run.err
 
 

@@ -13,7 +13,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from triton_san.abi import UNKNOWN_ORIGIN
+from triton_san.abi import UNKNOWN_ORIGIN, Tool
 from triton_san.checks.check import Check, Explainer
 from triton_san.process.callers import user_frame
 
@@ -78,11 +78,11 @@ def is_taint(name: str) -> bool:
     return any(rule.name == name for check in _all() for rule in check.taints)
 
 
-def host_sides(tool: str | None = None) -> Iterator[str]:
-    """Yields the modules that watch the program, for one tool or for any."""
+def host_sides(tools: Sequence[str] = ()) -> Iterator[str]:
+    """Yields the modules that watch the program, for some tools or for any."""
     for name in (name for name in INDEX if Path(__file__).with_name(name).is_dir()):
         check = _load(name)
-        if check.host_side and (not tool or any(tool in kind.tools for kind in check.kinds)):
+        if check.host_side and (not tools or any(tool in kind.tools for kind in check.kinds for tool in tools)):
             yield f"{__name__}.{name}.{check.host_side}"
 
 
@@ -91,7 +91,8 @@ def instrument(kernel: Kernel, target: Target) -> list[TaintOrigin]:
     from triton_san.analysis.taint import track_taints
 
     def is_reported(kind: Kind) -> bool:
-        return target.tool.name.lower() in kind.tools and (kind.by_default or kind.name in target.enabled)
+        is_sought = any(Tool[name.upper()] in target.tool for name in kind.tools)
+        return is_sought and (kind.by_default or kind.name in target.enabled)
 
     active = [check for check in _all() if not check.kinds or any(map(is_reported, check.kinds))]
     for check in active:

@@ -22,7 +22,7 @@ def _instrument(kernel: Kernel, target: Target) -> None:
         builder.notify("assert", op.operands, [op.operands[0].type.lanes], message=op.attributes["message"])
         return []
 
-    if target.debug or target.tool == Tool.ASAN:
+    if target.debug or Tool.ASAN in target.tool:
         rewrite(kernel.body, {"tile.assert": test})
 
 

@@ -37,7 +37,7 @@ def _watch_pipeline(builder: Builder, loop: Op) -> None:
 
 
 def _instrument(kernel: Kernel, target: Target) -> None:
-    if target.tool == Tool.TSAN:
+    if Tool.TSAN in target.tool:
         for load in find_shared_loads(kernel):
             load.attributes.setdefault("traits", {})["shared"] = 1
         rewrite(kernel.body, {"scf.for": _watch_pipeline})

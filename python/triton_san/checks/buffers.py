@@ -134,7 +134,7 @@ CHECK = Check(
     taints=[
         TaintRule(
             "unwritten-buffer",
-            lambda op, target: op.name == "san.buffer_read" and target.tool == Tool.ASAN,
+            lambda op, target: op.name == "san.buffer_read" and Tool.ASAN in target.tool,
             lambda builder, op: op.operands[1],
         )
     ],

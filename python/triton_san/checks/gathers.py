@@ -24,7 +24,7 @@ def _facts(gather: Op) -> _GatherFacts:
 
 
 def _applies(op: Op, target: Target) -> bool:
-    if op.name != "tile.gather" or target.tool != Tool.ASAN:
+    if op.name != "tile.gather" or Tool.ASAN not in target.tool:
         return False
     masking = under_views(op.operands[1]).made_by("arith.andi")
     return not (masking and any(constant_of(mask) in range(_facts(op).extent) for mask in masking.operands))

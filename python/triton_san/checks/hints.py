@@ -86,7 +86,7 @@ def _test_assumption(builder: Builder, op: Op) -> list[Value]:
 
 
 def _instrument(kernel: Kernel, target: Target) -> None:
-    if target.tool == Tool.ASAN:
+    if Tool.ASAN in target.tool:
         hints = [op for op in walk(kernel.body) if op.name == "san.hint"]
         rewrite(
             kernel.body, {"san.assume": _test_assumption} | ({"san.hint": _HintTester(kernel, hints)} if hints else {})

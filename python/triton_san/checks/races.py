@@ -33,7 +33,7 @@ class _Race(Pair):
 
 
 def _mark_grid_axes(kernel: Kernel, target: Target) -> None:
-    if target.tool != Tool.TSAN:
+    if Tool.TSAN not in target.tool:
         return
     graph = Graph(kernel.body, lambda op: op.inputs)
     ops = list(walk(kernel.body))

@@ -150,7 +150,7 @@ def _explain(launch: LaunchFacts, fault: Fault[_Stored]) -> Finding:
 def _instrument(kernel: Kernel, target: Target) -> None:
     if target.variant.replay:
         prepare_replay(kernel)
-    elif target.tool == Tool.ASAN:
+    elif Tool.ASAN in target.tool:
         mark_scanned(kernel)
 
 

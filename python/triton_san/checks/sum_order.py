@@ -21,7 +21,7 @@ class _Shared:
 
 
 def _instrument(kernel: Kernel, target: Target) -> None:
-    for access in accesses(kernel.body) if target.tool == Tool.TSAN and _KIND in target.enabled else ():
+    for access in accesses(kernel.body) if Tool.TSAN in target.tool and _KIND in target.enabled else ():
         if access.attributes["operation"].adds_floats:
             access.attributes.setdefault("traits", {})["sums_floats"] = 1
 

@@ -1,4 +1,8 @@
-"""`triton-san all`. A process can hold only one sanitizer, so the command runs once under each."""
+"""`triton-san all`: one run with the checks of both tools, where one is enough.
+
+Under --instrument-all, each sanitizer must see every access itself. A process can hold only one of them, so the command
+then runs once under each.
+"""
 
 import argparse
 import itertools
@@ -95,14 +99,19 @@ def _run_one(options: dict[str, Any], echoes: list[list[str]], feed: Feed, stdin
 
 
 def run(options: argparse.Namespace, feed: Feed) -> command.CommandResult:
+    if options.dry_run:
+        outcome = command.run(argparse.Namespace(**vars(options) | {"tool": "asan"}), feed)
+        unchecked = [*outcome.report.unchecked, "races, since a dry run moves no data, and so runs under asan alone"]
+        return replace(outcome, report=replace(outcome.report, unchecked=unchecked))
+    return _run_in_turn(options, feed) if options.instrument_all else command.run(options, feed)
+
+
+def _run_in_turn(options: argparse.Namespace, feed: Feed) -> command.CommandResult:
     outcomes: list[command.CommandResult] = []
     unchecked, given = [], _Input()
     for tool in TOOLS:
         if any(outcome.is_cut_short for outcome in outcomes):
             unchecked.append(f"the command did not run under {tool}, since its first run was cut short")
-            continue
-        if tool == "tsan" and options.dry_run:
-            unchecked.append("races, since a dry run moves no data, and so runs under asan alone")
             continue
         feed.say(f"triton-san all: running the command under {tool}\n")
         try:

@@ -98,6 +98,8 @@ def _why_incomplete(status: int, was_interrupted: bool, was_halted: bool) -> str
 
 
 def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> CommandResult:
+    """Runs the command once. Under `all` it has ASan, since our own runtime decides races."""
+    tool, runs_all = ("asan", True) if options.tool == "all" else (options.tool, False)
     command = [
         sys.executable if options.command[0] in ("python", "python3") else options.command[0],
         *options.command[1:],
@@ -107,9 +109,9 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Co
         chosen = {
             field.name: getattr(options, field.name) for field in fields(Settings) if hasattr(options, field.name)
         }
-        settings = Settings(
-            **chosen, is_sandboxed=options.dry_run, run_directory=name, runtime_log=str(directory / _LOG)
-        )
+        chosen |= {"tool": tool, "runs_all": runs_all, "is_sandboxed": options.dry_run}
+        settings = Settings(**chosen, run_directory=name, runtime_log=str(directory / _LOG))
+        tools = "+".join(settings.tools)
         command, environment = debugger.adapt(command, child_environment(settings))
         sandbox = Sandbox.create(name, is_sealed=False) if options.dry_run else None
         if sandbox and shutil.which(command[0], path=environment["PATH"]):
@@ -131,7 +133,7 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Co
                 f"triton-san: {command[0]}: {'command not found' if missing else error.strerror}{advice}",
                 file=sys.stderr,
             )
-            report = Report(options.tool, unchecked=["the command could not be started"])
+            report = Report(tools, unchecked=["the command could not be started"])
             return CommandResult(_NOT_FOUND if missing else _NOT_RUNNABLE, report, is_cut_short=True)
         watch(child.pid)
         heard: set[int] = set()
@@ -141,9 +143,9 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Co
                 status = 0
             if heard or halted:  # a shell that is ended leaves its children running
                 guard.end_processes(directory, [])
-            report = journal.gather(directory, options.tool, _STRAGGLER_GRACE_SECONDS)
+            report = journal.gather(directory, tools, _STRAGGLER_GRACE_SECONDS)
 
-        _copy_logs(directory, options.tool)
+        _copy_logs(directory, tool)
         others = _sanitizer_findings(directory)
         kept = [finding for finding in others if not is_suppressed(finding, settings.suppressions)]
         silenced = report.silenced + [finding for finding in others if finding not in kept]

@@ -197,7 +197,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"triton-san {__version__}")
     commands = parser.add_subparsers(dest="tool", required=True, metavar="TOOL")
-    for tool, purpose in (TOOLS | {"all": "run the command under each tool in turn, and give one report"}).items():
+    for tool, purpose in (TOOLS | {"all": "run the checks of both tools at once"}).items():
         usage = f"triton-san {tool} [options] COMMAND [ARG ...]"
         run = commands.add_parser(tool, help=purpose, description=purpose, usage=usage, allow_abbrev=False)
         add_report_options(run)

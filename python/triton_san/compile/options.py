@@ -25,7 +25,7 @@ class CompileOptions:
     def of(cls, chosen: Settings) -> "CompileOptions":
         tritons_switch = os.environ.get("LLVM_EXTRACT_DI_LOCAL_VARIABLES", "0").lower()
         return cls(
-            Tool[(chosen.tool or "none").upper()],
+            Tool(sum(Tool[name.upper()] for name in chosen.tools)),
             runtime.level(),
             chosen.instrument_all,
             chosen.debug or tritons_switch in ("1", "true", "on"),

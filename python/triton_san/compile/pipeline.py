@@ -36,7 +36,7 @@ def to_llvm(kernel: Kernel, target: Target) -> tuple[str, Description]:
 
 def build(name: str, key: str, read_kernel: Callable[[], Kernel], target: Target) -> tuple[bytes, Description]:
     """From the cache, if it can be. `key` must cover the kernel's source and `CompileOptions.key`."""
-    store = Store(keys.digest(key, target.variant))
+    store = Store(keys.digest(key, target.tool, target.variant))
     if files := store.get_group("kernel.json"):
         code, fields = (Path(files[file]).read_bytes() for file in ("kernel.so", "kernel.json"))
         return code, Description.from_json(json.loads(fields))

@@ -85,7 +85,7 @@ def warm_up() -> None:
 
 def build(module: str, target: Target) -> bytes:
     passes = ["triton-san-scopes", "triton-san-variables,verify" if target.variables else _OPTIMISE]
-    if target.instrument_all and target.tool in _INSTRUMENT:
+    if target.instrument_all and target.tool:
         passes.append(_INSTRUMENT[target.tool])
     try:
         compiler = _idle.pop()

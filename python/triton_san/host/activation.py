@@ -21,7 +21,7 @@ def _adapt_torch() -> None:
     allocations.install(chosen.tool)
     calls.install()
     backward.patches.apply()
-    for module in checks.host_sides(chosen.tool):
+    for module in checks.host_sides(chosen.tools):
         import_module(module).install()
     if chosen.dry_run:
         from triton_san.host.dry import session

@@ -9,7 +9,7 @@ from triton_san.report.recorder import recorder
 
 
 def active_tool() -> str | None:
-    """ "asan" or "tsan" in a process under the triton-san command, and otherwise None."""
+    """Returns the sanitizer in this process, "asan" or "tsan", or None without the triton-san command."""
     return settings.current().tool
 
 

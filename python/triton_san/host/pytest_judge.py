@@ -82,7 +82,7 @@ class Judge:
             expected, ignored = _read_markers(item)
         except (TypeError, ValueError) as error:
             raise pytest.fail.Exception(f"the triton_san marker is wrong: {error}", pytrace=False) from None
-        self._awaited = {kind for kind in expected if self._chosen.tool in KINDS[kind].sought_by}
+        self._awaited = {kind for kind in expected if set(self._chosen.tools) & set(KINDS[kind].sought_by)}
         self._excused = expected | ignored
         self._mailbox.announce(mailbox.RunningTest(item.nodeid, next(self._serials), sorted(self._excused)))
 
@@ -108,7 +108,10 @@ class Judge:
         if call.excinfo is None and any(map(self._fails_a_test, findings)):
             _fail(call, shown)
         elif call.excinfo is None and call.when == "call" and self._awaited and not self._is_calling:
-            _fail(call, f"triton-san {self._chosen.tool} did not find the expected {', '.join(sorted(self._awaited))}")
+            _fail(
+                call,
+                f"triton-san {self._chosen.subcommand} did not find the expected {', '.join(sorted(self._awaited))}",
+            )
         report = (yield).get_result()
         if shown and shown.strip() not in report.longreprtext:
             report.sections.append((f"triton-san {call.when}", shown))

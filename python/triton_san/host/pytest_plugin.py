@@ -1,5 +1,7 @@
 """Fails each test whose kernels have an error. Without the triton-san command, it only declares its marker."""
 
+from importlib import import_module
+
 import pytest
 
 from triton_san import settings
@@ -19,4 +21,5 @@ def pytest_configure(config: pytest.Config) -> None:
         config.pluginmanager.register(judge, "triton-san-judge")
         config.add_cleanup(judge.close)
         if chosen.explore or chosen.input:
+            import_module("triton")  # first, since that applies patches from modules that the plugin imports
             config.pluginmanager.import_plugin("triton_san.explore.runners.pytest.plugin")

@@ -70,17 +70,21 @@ class Executable:
         self._residents = residents
         self.source, self._parameters = source, parameters
         self.description, self.target, self._build, self.constants = description, target, build, constants
-        self.packer = Packer(parameters, description, target.tool == Tool.ASAN)
+        self.packer = Packer(parameters, description, Tool.ASAN in target.tool)
         self._loaded: dict[KernelVariant, LoadedKernel] = {}
         self._repeats = Repeats()
         root = description.functions[-1] if description.functions else None
         self.label = f"{description.name} ({root.file if root else ''}:{root.line if root else 0})"
 
     def derive(self, name: object, read: Callable[[], Kernel]) -> "Executable":
-        """A changed kernel with the same parameters. The `repr` of `name` must tell it from other changes."""
+        """A changed kernel with the same parameters. The `repr` of `name` must tell it from other changes.
+
+        Under `all` it has only asan's checks, since its races need not be the original's.
+        """
         assert self.source
         build = partial(pipeline.build, self.description.name, keys.digest(self.source.key, name), read)
-        return Executable(build(self.target)[1], self._parameters, self.target, build, self.constants)
+        target = replace(self.target, tool=self.target.tool & Tool.ASAN or self.target.tool)
+        return Executable(build(target)[1], self._parameters, target, build, self.constants)
 
     def facts_of(self, grid: Grid, arguments: Sequence[Any], variant: Description | None = None) -> LaunchFacts:
         tensors = [tensor_facts(tensor.name, tensor.get(arguments)) for tensor in self.packer.tensors]

@@ -37,7 +37,7 @@ class LoadedKernel:
         self.description = description
         runtime.library()
         if tool:
-            _require_sanitizer(tool.name.lower())
+            _require_sanitizer("asan" if Tool.ASAN in tool else "tsan")
             for reason in description.unchecked:
                 recorder.note_unchecked(reason)
         # The symbolizer and debuggers read the file later, and the cache's copy may be gone by then.

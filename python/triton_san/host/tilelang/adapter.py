@@ -131,7 +131,7 @@ class Adapter(BaseKernelAdapter):
     def _launch(self, node: Node) -> Step:
         name, options = self._signature.name, CompileOptions.of(settings.current())
         target, barriers = options.target(name, debug=True), None
-        if target.tool == Tool.TSAN:
+        if Tool.TSAN in target.tool:
             lowered = [function.body for function in self.artifact.device_mod.functions.values()]
             barriers = Barriers(self.prim_func.body, lowered, not self._options.get("tl.disable_thread_storage_sync"))
         guards_tensors = not self._options.get("tl.disable_safe_memory_legalize")

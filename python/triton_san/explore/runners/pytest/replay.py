@@ -61,5 +61,5 @@ def _test_argument(item: pytest.Function) -> str:
 
 
 def command_for(item: pytest.Function, variant: Variant, is_tuned: bool) -> str:
-    ours = ["triton-san", str(settings.current().tool), *_own_options(variant, is_tuned)]
+    ours = ["triton-san", settings.current().subcommand, *_own_options(variant, is_tuned)]
     return shlex.join([*ours, "python", "-m", "pytest", *_pytest_options(item.config), _test_argument(item)])
