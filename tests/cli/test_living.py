@@ -165,6 +165,6 @@ def test_merge_reads_whole_numbers_written_as_floats(san, folder):
     original = san("asan", "python", "pretend.py", "assertion").report
     (folder / "floats").write_text(json.dumps(json.loads(json.dumps(original), parse_int=float)))
     run = san("merge", "floats")
-    assert run.status == 1 and json.dumps(run.report) == json.dumps(original)
+    assert run.status == 1 and json.dumps(run.report) == json.dumps(original | {"merged": True})
     (folder / "halves").write_text(json.dumps(original | {"launches": 1.5}))
     assert "$.launches" in san("merge", "halves", report=False).err

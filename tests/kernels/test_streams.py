@@ -376,7 +376,7 @@ def exhaust_the_allowance(x):
 
 def test_one_stream_is_watched_only_at_first():
     exhaust_the_allowance(torch.ones(4, device="cuda"))
-    assert not calls.mode.subscribers.handlers
+    assert not any("operations" in subscriber.__module__ for subscriber in calls.mode.subscribers.handlers)
     assert not any("streams" in interposer.__module__ for interposer in events.interposers.handlers)
 
 

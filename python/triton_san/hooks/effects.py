@@ -73,6 +73,8 @@ def effects_of(operator: Any) -> Effects:
         )
 
     name, parameters = operator.overloadpacket.__name__, operator._schema.arguments
+    if operator.namespace != "aten" and hasattr(torch.ops.aten, name):  # the tables of names mean aten's `scatter_`
+        name = f"{operator.namespace}::{name}"
     written = [one for one in parameters if one.alias_info and one.alias_info.is_write]
     return Effects(
         name=name,
