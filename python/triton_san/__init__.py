@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from triton_san.host.api import active_tool, capture
+    from triton_san.host.api import active_tool, capture, trace
     from triton_san.report.finding import Finding, Frame, Site
 
-__all__ = ["Finding", "Frame", "Site", "__version__", "active_tool", "capture"]
+__all__ = ["Finding", "Frame", "Site", "__version__", "active_tool", "capture", "trace"]
 __version__ = "0.1.0"
 
 

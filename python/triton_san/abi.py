@@ -166,6 +166,28 @@ class PrintStyle(IntEnum):
     POINTER = 5
 
 
+class Urgency(IntEnum):
+    """How soon Python must see a record of the tape."""
+
+    VALUE = 0
+    LINE = 1  # at once, while a debugger steps
+    END = 2  # likewise; it is a program's last
+    SHOWN = 3  # whichever program it comes from
+    STOP = 4  # at once
+
+
+class TapeOptions(NamedTuple):
+    watched: int  # the program all of whose records are wanted, or NO_PROGRAM
+    holds: int  # the other programs' records are kept too, in case they reach a breakpoint
+    one_thread: int
+
+
+class RecordHeader(NamedTuple):
+    program: int
+    is_marker: int  # or else it is a tile
+    bytes: int
+
+
 class Opcode(IntEnum):
     """What a `Step` does."""
 

@@ -1,6 +1,7 @@
 #include "core/launch.h"
 
 #include "core/events.h"
+#include "core/tape.h"
 
 #include <algorithm>
 
@@ -30,6 +31,8 @@ i64 shuffle(i64 index, i64 count, u64 seed) {
 
 void Launch::prepare(const LaunchHeader &header, const Options &given) {
   options = given;
+  if (tape_needs_one_thread())
+    options.threads = 1;
   kernel = header.kernel;
   grid = {header.x, header.y, header.z};
   const i64 *words = reinterpret_cast<const i64 *>(&header + 1);

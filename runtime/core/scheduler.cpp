@@ -70,6 +70,8 @@ public:
       own_.yield();
   }
 
+  void pause_now() { own_.yield(); }
+
   void release() {
     Log::drop_unused();
     for (std::size_t i = 0; i < used_; ++i) {
@@ -291,6 +293,7 @@ __attribute__((constructor)) void forget_threads_after_fork() {
 
 const Launch &current_launch() { return scheduler->launch; }
 void pause_if_due() { scheduler->pause_if_due(); }
+void pause_now() { scheduler->pause_now(); }
 
 bool has_too_many_residents() { return scheduler->residents() > scheduler->usual_residents(); }
 

@@ -17,6 +17,7 @@ constexpr i64 kIdleIterationsBeforeStall = 100'000;
 const Launch &current_launch();
 // Only for the thread that launched.
 void pause_if_due();
+void pause_now();
 // Whether a cooperative fiber that has finished a program should leave instead of taking another.
 bool has_too_many_residents();
 

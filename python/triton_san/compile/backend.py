@@ -61,9 +61,11 @@ class CPUBackend(BaseBackend):
     def __init__(self, target: GPUTarget) -> None:
         from triton_san.compile import cache
         from triton_san.compile.options import CompileOptions
+        from triton_san.frontends.triton import host_calls
 
         super().__init__(target)
         cache.patches.apply()
+        host_calls.patches.apply()
         self.settings = settings.current()
         self.compile_options = CompileOptions.of(self.settings)
 

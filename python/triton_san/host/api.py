@@ -1,7 +1,8 @@
 """The Python API."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
 
 from triton_san import settings
 from triton_san.report.finding import Finding, merge_findings
@@ -32,3 +33,14 @@ def capture(*, suppress: bool = False) -> Iterator[list[Finding]]:
         yield found
     finally:
         recorder.observers.remove(observe)
+
+
+def trace(program: int | Sequence[int] = (0, 0, 0)) -> AbstractContextManager[list[dict[str, list[Any]]]]:
+    """Yields a list that gains a mapping for each launch inside the block, but for an autotuner's trials.
+
+    It maps each variable of the kernel to the values that it took in `program`, in order, as tensors. A helper's
+    variable is named `helper.variable`. The mapping is empty if the grid has no such program.
+    """
+    from triton_san.launch.tape.tracing import tracing
+
+    return tracing(program)

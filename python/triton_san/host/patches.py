@@ -11,6 +11,7 @@ MODULES = (
     "compile.generation",
     "compile.nvidia",
     "frontends.triton.generator",
+    "frontends.triton.host_calls",
     "hooks.allocations",
     "hooks.backward",
     "hooks.calls",

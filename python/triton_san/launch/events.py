@@ -39,6 +39,7 @@ class Launch:
 class LaunchStage(IntEnum):
     """The order of the interposers, outermost first."""
 
+    TRACING = auto()  # puts a kernel's stepped build in its place
     EXPLORING = auto()  # sees every launch that the program asks for
     ARGUMENTS = auto()  # refuses a launch, as a GPU does even while a graph is captured
     CAPTURE = auto()  # keeps a launch for a graph's replays, each of which starts at the first stage again
@@ -46,6 +47,7 @@ class LaunchStage(IntEnum):
     STREAMS = auto()  # counts a launch as work on its stream
     DRY_RUN = auto()  # takes over a launch that has hollow tensors
     WRITES = auto()  # compares memory before and after a launch that really runs
+    TAPE = auto()  # reads what the kernel shows to Python
 
 
 Proceed = Callable[[Launch], None]

@@ -42,11 +42,20 @@ def _packing(words: int) -> Callable[..., bytes]:
 
 
 @dataclass(frozen=True)
+class CompiledByTriton:
+    """What Triton compiled a kernel from, and the metadata that it made, which has the options."""
+
+    source: Any
+    metadata: Any
+
+
+@dataclass(frozen=True)
 class KernelSource:
     """A kernel's IR, for those who analyse or change it. `key` is as `pipeline.build` takes it."""
 
     key: str
     read: Callable[[], Kernel]  # a fresh copy
+    compiled: CompiledByTriton | None = None
 
 
 class Executable:
@@ -85,6 +94,14 @@ class Executable:
         build = partial(pipeline.build, self.description.name, keys.digest(self.source.key, name), read)
         target = replace(self.target, tool=self.target.tool & Tool.ASAN or self.target.tool)
         return Executable(build(target)[1], self._parameters, target, build, self.constants)
+
+    def with_recording(self, name: object, read: Callable[[], Kernel]) -> "Executable":
+        """Like `derive`, for a kernel that only shows more of its values, and so keeps every check."""
+        assert self.source
+        source = replace(self.source, key=keys.digest(self.source.key, name), read=read)
+        build = partial(pipeline.build, self.description.name, source.key, read)
+        description = build(self.target)[1]
+        return Executable(description, self._parameters, self.target, build, self.constants, source, self._residents)
 
     def facts_of(self, grid: Grid, arguments: Sequence[Any], variant: Description | None = None) -> LaunchFacts:
         tensors = [tensor_facts(tensor.name, tensor.get(arguments)) for tensor in self.packer.tensors]

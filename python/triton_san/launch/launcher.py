@@ -12,10 +12,11 @@ from triton_san import settings
 from triton_san.compile import pipeline
 from triton_san.compile.options import CompileOptions
 from triton_san.description import Description
+from triton_san.frontends.triton.markers import MARKER_PREFIX
 from triton_san.frontends.triton.normalize import read_kernel
 from triton_san.launch import conditions, events
 from triton_san.launch.arguments import flatten
-from triton_san.launch.execution import Executable, KernelSource
+from triton_san.launch.execution import CompiledByTriton, Executable, KernelSource
 from triton_san.report.recorder import recorder
 from triton_san.target import PLAIN, Target
 
@@ -56,9 +57,17 @@ class Launcher:
             CompileOptions.of(settings.current()).target(description.name, self.metadata.debug, self.metadata.name),
             partial(_build, self.metadata, (code, description)),
             partial(_constants, self.source),
-            KernelSource(self.metadata.hash, partial(read_kernel, self.metadata.generic_ttir)),
+            KernelSource(
+                self.metadata.hash,
+                partial(read_kernel, self.metadata.generic_ttir),
+                CompiledByTriton(self.source, self.metadata),
+            ),
             conditions.residents_of(self.metadata),
         )
+        if MARKER_PREFIX in self.metadata.generic_ttir:
+            from triton_san.launch.tape.tracing import watch_markers
+
+            watch_markers(self._executable, self.metadata.generic_ttir)
         events.kernel_prepared.emit(self._executable, self.source, self.metadata, self._conditions)
         self._conditions += conditions.conditions_of(self.metadata)
         return self._executable

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from triton_san.launch.execution import Executable
 
 time_limit: ContextVar[float | None] = ContextVar("time_limit", default=None)  # in seconds; replaces --timeout
+# Is called whenever the launch pauses, and when it ends with faults. It may resume the launch, and use the terminal.
+on_pause: ContextVar[Callable[[], None] | None] = ContextVar("on_pause", default=None)
 
 _FIRST_STRETCH_SECONDS = 0.1  # how long the runtime works before it pauses
 
@@ -36,6 +38,12 @@ class PartialRun:
 
 def _is_paused() -> bool:
     return runtime.library().status() == Status.PAUSED
+
+
+def _is_paused_after(listener: Callable[[], None] | None) -> bool:
+    if listener:
+        listener()
+    return _is_paused()
 
 
 class LaunchSupervisor:
@@ -76,11 +84,12 @@ class LaunchSupervisor:
         library = runtime.library()
         limit, seconds = time_limit.get() or settings.current().timeout, _FIRST_STRETCH_SECONDS
         with Progress(self._launch.kernel.name) as progress:
-            while _is_paused() and not (self._halts or self._is_stopped):
+            while not (self._halts or self._is_stopped) and _is_paused_after(on_pause.get()):
                 if limit and seconds >= limit:
                     return self._time_out(limit)
                 self._report(library.take_faults())
-                progress.show(f"{library.programs_started()} of {prod(self._launch.grid)} programs started")
+                if not on_pause.get():
+                    progress.show(f"{library.programs_started()} of {prod(self._launch.grid)} programs started")
                 start = time.monotonic()
                 library.resume()
                 seconds += time.monotonic() - start

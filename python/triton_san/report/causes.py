@@ -53,7 +53,7 @@ def _derailed_keys(finding: Finding) -> Iterator[Hashable]:
     """What an error spoils: the accesses that it reaches, and the results of its kernel."""
     if finding.severity == ERROR and not KINDS[finding.kind].two_sided:
         yield from (_place(site) for site in (*finding.sites[1:], *finding.derails) if site.stack and site.access)
-    if not finding.has(Fact.SYMPTOM) and (finding.severity == ERROR or finding.has(Fact.OUT_OF_RANGE)):
+    if not finding.has(Fact.SYMPTOM) and (finding.severity == ERROR or finding.has(Fact.SPOILS_RESULTS)):
         yield from _runs(finding)
 
 

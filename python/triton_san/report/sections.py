@@ -13,6 +13,7 @@ INDEX: dict[str, str] = {
     "suppressions": "unused_suppressions",
     "unsaved": "unsaved",
     "set_aside": "set_aside",
+    "host_calls": "host_calls",
     "baseline": "baseline",
 }
 

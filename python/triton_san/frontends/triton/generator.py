@@ -14,12 +14,12 @@ from typing import Any
 
 import triton.language as tl
 from triton._C.libtriton import ir, nvidia, passes
-from triton.compiler import code_generator
 
 from triton_san.frontends.triton import lines
 from triton_san.frontends.triton.descriptors import MAKES_ATTRIBUTE, DescriptorSemantic
 from triton_san.frontends.triton.normalize import EXTREME_PREFIX, HINT_PREFIX
 from triton_san.frontends.triton.parser import FUNCTIONS_ATTRIBUTE
+from triton_san.frontends.triton.stepping import SteppingGenerator
 from triton_san.ir.core import UNSIGNED_ATTRIBUTE, Frame, SourceFunction, UnsupportedError
 from triton_san.patching import Patches
 
@@ -106,7 +106,7 @@ def _is_block_pointer(value: Any) -> bool:
     return hasattr(type(value), "__triton_block_ptr__")  # Triton's tuples raise ValueError for an unknown name
 
 
-class _Generator(code_generator.CodeGenerator):
+class _Generator(SteppingGenerator):
     caller_context: Any
     semantic: Any
 

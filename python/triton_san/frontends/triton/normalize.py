@@ -8,6 +8,7 @@ from dataclasses import replace
 from triton_san.abi import Operation
 from triton_san.frontends.amd import buffers
 from triton_san.frontends.triton.lines import gather_lines
+from triton_san.frontends.triton.markers import read_markers
 from triton_san.frontends.triton.parser import parse
 from triton_san.ir import views
 from triton_san.ir.core import Block, Builder, Kernel, Op, Region, Stack, Successor, Value, walk
@@ -207,6 +208,7 @@ def read_kernel(text: str) -> Kernel:
         ours = "san.assume" if op.name == "llvm.intr.assume" else op.name.replace("tt.", "tile.", 1)
         op.name = ours if ours in OPERATIONS else op.name  # the verifier refuses the others, by Triton's name
     gather_lines(entry.regions[0])
+    read_markers(entry.regions[0])
     symbol = entry.attributes["sym_name"]
     kernel = Kernel(sources[-1].name if sources else symbol, entry.stack, entry.regions[0], sources, symbol)
     if counts := dict(_GLUON_COUNTS.findall(text)):

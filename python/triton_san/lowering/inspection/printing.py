@@ -1,6 +1,7 @@
-"""`tl.device_print`."""
+"""`tl.device_print`, and the prints that are markers for the tape."""
 
 from triton_san.abi import PrintStyle
+from triton_san.ir import markers
 from triton_san.ir.core import Builder, Op, Value
 from triton_san.lowering.arithmetic.floats import widen
 from triton_san.lowering.emit import llvm
@@ -11,6 +12,9 @@ from triton_san.target import Target
 
 @expansion("tile.print")
 def _print_each(builder: Builder, op: Op, target: Target) -> list[Value]:
+    if "marker" in op.attributes:
+        markers.record(builder, op.attributes["marker"], op.operands, op.attributes["urgency"])
+        return []
     prefix = op.attributes["prefix"]
     if not op.operands:
         builder.op("san.print", prefix=prefix, style=PrintStyle.NOTHING)
