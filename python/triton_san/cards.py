@@ -10,6 +10,22 @@ GATHERS_FROM = 100  # likewise, for a descriptor's gather and scatter
 
 
 @dataclass(frozen=True)
+class TensorCores:
+    """How a card's matrix instructions round. They add a block of products at a time, and truncate the sum."""
+
+    block: int  # of products of 16-bit floats
+    kept_bits: int  # below the largest exponent in a block
+    fp8_block: int = 0  # 0 where fp8 is widened to fp16 first
+    fp8_kept_bits: int = 0
+    fp8_needs_warp_group: bool = False  # other shapes are widened, and only this has `max_num_imprecise_acc`
+
+
+# Hopper's figures are measured; the others follow published descriptions of those cards.
+_AMPERE, _ADA = TensorCores(8, 24), TensorCores(8, 24, 16, 13)
+_HOPPER, _BLACKWELL = TensorCores(16, 25, 32, 13, fp8_needs_warp_group=True), TensorCores(16, 25, 32, 25)
+
+
+@dataclass(frozen=True)
 class Card:
     name: str
     multiprocessors: int
@@ -18,6 +34,9 @@ class Card:
     most_programs: int = 32  # on one multiprocessor at once
     most_warps: int = 64
     warp_size: int = WARP_SIZE
+    tensor_cores: TensorCores | None = None  # without them a product is a chain of fused multiply-adds
+    cache: int = 0  # bytes at the second level; 0 if unknown
+    most_cluster: int = 1  # programs in a cluster
 
     def residents(self, warps: int) -> int:
         """No more programs than this run at once. Their registers and shared memory may allow fewer."""
@@ -25,14 +44,24 @@ class Card:
 
 
 _CARDS = {
-    70: Card("Tesla V100-SXM2-32GB", 80, 96 << 10, 32 << 30),
-    75: Card("Tesla T4", 40, 64 << 10, 16 << 30, 16, 32),
-    80: Card("NVIDIA A100-SXM4-80GB", 108, 163 << 10, 80 << 30),
-    86: Card("NVIDIA GeForce RTX 3090", 82, 99 << 10, 24 << 30, 16, 48),
-    89: Card("NVIDIA GeForce RTX 4090", 128, 99 << 10, 24 << 30, 24, 48),
-    90: Card("NVIDIA H100 80GB HBM3", 132, 227 << 10, 80 << 30),
-    100: Card("NVIDIA B200", 148, 227 << 10, 180 << 30),
-    120: Card("NVIDIA GeForce RTX 5090", 170, 99 << 10, 32 << 30, 32, 48),
+    70: Card("Tesla V100-SXM2-32GB", 80, 96 << 10, 32 << 30, cache=6 << 20),
+    75: Card("Tesla T4", 40, 64 << 10, 16 << 30, 16, 32, cache=4 << 20),
+    80: Card("NVIDIA A100-SXM4-80GB", 108, 163 << 10, 80 << 30, tensor_cores=_AMPERE, cache=40 << 20),
+    86: Card("NVIDIA GeForce RTX 3090", 82, 99 << 10, 24 << 30, 16, 48, tensor_cores=_AMPERE, cache=6 << 20),
+    89: Card("NVIDIA GeForce RTX 4090", 128, 99 << 10, 24 << 30, 24, 48, tensor_cores=_ADA, cache=72 << 20),
+    90: Card("NVIDIA H100 80GB HBM3", 132, 227 << 10, 80 << 30, tensor_cores=_HOPPER, cache=50 << 20, most_cluster=16),
+    100: Card("NVIDIA B200", 148, 227 << 10, 180 << 30, tensor_cores=_BLACKWELL, cache=126 << 20, most_cluster=16),
+    120: Card(
+        "NVIDIA GeForce RTX 5090",
+        170,
+        99 << 10,
+        32 << 30,
+        24,
+        48,
+        tensor_cores=_BLACKWELL,
+        cache=96 << 20,
+        most_cluster=8,
+    ),
 }
 # An architecture is a number: 90 is sm_90, and 942 is gfx942. Ask `is_amd` before comparing one with NVIDIA's.
 _AMD_CARDS = {

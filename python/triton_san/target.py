@@ -19,6 +19,18 @@ class KernelVariant(NamedTuple):
 PLAIN = KernelVariant()
 
 
+class Numerics(NamedTuple):
+    """Whose rounding a kernel imitates; see lowering/numerics/."""
+
+    arch: int = 0  # 0 for none: every operation is then correctly rounded
+    fuses: bool = True  # a product and a sum become one operation
+    fast_math: bool = True  # divisions, roots and exponentials are approximate, as they always are in Triton
+    warps: int = 4
+
+
+EXACT = Numerics()
+
+
 @dataclass(frozen=True)
 class Target:
     tool: Tool
@@ -29,6 +41,7 @@ class Target:
     variables: bool = False  # keep named values where a debugger can find them
     variant: KernelVariant = PLAIN
     enabled: tuple[str, ...] = ()  # the kinds that are off by default, and have been asked for
+    numerics: Numerics = EXACT
 
     @property
     def vector_lanes(self) -> int:

@@ -91,7 +91,7 @@ def test_arithmetic(dtype):
         expected["libdevice.rsqrt_rn(tl.abs(x))"] = np.array(roots, dtype)
     # The mode does not outlast a call.
     with np.errstate(all="ignore"):
-        expected["x / y"] = inputs["x"] / inputs["y"]
+        expected["tl.div_rn(x, y)" if dtype == np.float32 else "x / y"] = inputs["x"] / inputs["y"]
     assert_all_exact(expected, inputs)
 
 

@@ -67,7 +67,7 @@ OPERATIONS = {
     "{a} + {b}": each(add),
     "{a} - {b}": each(arithmetic(np.subtract)),
     "{a} * {b}": each(multiply),
-    "{a} / {b}": each(arithmetic(np.divide)),
+    "tl.div_rn({a}, {b})": each(arithmetic(np.divide)),
     "tl.maximum({a}, {b})": each(larger),
     "tl.sqrt_rn({a})": each_alone(arithmetic(np.sqrt)),
     "tl.log(tl.abs({a}))": each_alone(arithmetic(lambda value: np.log(abs(value)), makes_infinity=False)),
@@ -116,7 +116,7 @@ def test_the_blamed_lines_are_the_models(seed, tmp_path):
         x = np.float32([[rng.uniform(0.5, 2) for _ in range(LANES)] for _ in range(INPUTS)])
         x[rng.randrange(INPUTS), rng.randrange(LANES)] = rng.choice(PLANTED)
         with triton_san.capture(suppress=True) as found:
-            kernel[(1,)](torch.tensor(x), torch.zeros(LANES))
+            kernel[(1,)](torch.tensor(x), torch.zeros(LANES), enable_fp_fusion=False)
         blamed = {(finding.kind, finding.sites[0].stack[0].line) for finding in found}
         assert blamed == blamed_by_model(steps, x), f"{source_of(steps)}{x}"
         outcomes.add(frozenset(blamed))

@@ -6,10 +6,11 @@ from dataclasses import dataclass, fields
 from types import ModuleType
 from typing import Any
 
+from triton import knobs
 from triton.backends.compiler import BaseBackend, GPUTarget, Language
 
 from triton_san import settings
-from triton_san.cards import CLUSTERS_FROM
+from triton_san.cards import CLUSTERS_FROM, card_for
 
 _FP8_FORMATS = ("fp8e4b15", "fp8e4b8", "fp8e4nv", "fp8e5", "fp8e5b16")
 
@@ -96,6 +97,9 @@ class CPUBackend(BaseBackend):
             raise ValueError(f"num_ctas > 1 requires NVIDIA SM90+ (Hopper), and the card is sm_{self.target.arch}")
         if is_cuda:
             given.setdefault("supported_fp8_dtypes", ("fp8e4b15", "fp8e5", *["fp8e4nv"] * (self.target.arch >= 89)))
+            given.setdefault("enable_fp_fusion", knobs.language.default_fp_fusion)
+            cores = card_for(self.target.arch).tensor_cores
+            fixed["max_num_imprecise_acc_default"] = 2**30 if cores and cores.fp8_needs_warp_group else 0
         return TritonOptions(**given | fixed)
 
     def get_target_name(self, options: TritonOptions) -> str:
@@ -116,13 +120,15 @@ class CPUBackend(BaseBackend):
         return generator.module_map()
 
     def get_codegen_implementation(self, options: TritonOptions) -> dict[str, Any]:
+        from triton.backends.nvidia.compiler import min_dot_size
         from triton.language.extra.cuda import convert_custom_float8_sm80
 
         from triton_san.frontends.triton import generator
 
         arch = self.target.arch if self.target.backend == "cuda" else 0
         hooks = generator.generator_hooks(keeps_claims=options.sanitizer == "asan", arch=arch)
-        return {"min_dot_size": lambda *_: (1, 1, 1), "convert_custom_types": convert_custom_float8_sm80, **hooks}
+        smallest = min_dot_size(self.target) if arch else lambda *_: (1, 1, 1)
+        return {"min_dot_size": smallest, "convert_custom_types": convert_custom_float8_sm80, **hooks}
 
     def add_stages(self, stages: dict[str, Any], options: TritonOptions, language: Language) -> None:
         from triton_san.compile.stages import stages as ours

@@ -1,14 +1,16 @@
 """Every choice that changes a kernel's code. The compiler reads no settings but these, and they key the cache."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
 
 from triton_san.abi import Level, Tool
 from triton_san.compile import keys
 from triton_san.process import runtime
 from triton_san.report.suppressions import matches
 from triton_san.settings import Settings
-from triton_san.target import Target
+from triton_san.target import Numerics, Target
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class CompileOptions:
     kernel_names: tuple[str, ...] = ()
     excluded_kernel_names: tuple[str, ...] = ()
     enabled: tuple[str, ...] = ()
+    arch: int = 0  # of the card that is stood in for, if any
 
     @classmethod
     def of(cls, chosen: Settings) -> "CompileOptions":
@@ -32,6 +35,7 @@ class CompileOptions:
             tuple(chosen.kernel_names),
             tuple(chosen.excluded_kernel_names),
             tuple(sorted(set(chosen.enabled))),
+            chosen.arch if chosen.cuda else 0,
         )
 
     def key(self) -> str:
@@ -51,4 +55,10 @@ class CompileOptions:
             instrument_all=self.instrument_all and tool != Tool.NONE,
             variables=self.variables,
             enabled=self.enabled,
+            numerics=Numerics(self.arch),
         )
+
+    def triton_target(self, kernel: str, symbol: str, metadata: Mapping[str, Any]) -> Target:
+        """Return the target of a kernel that has Triton's launch options in `metadata`."""
+        numerics = Numerics(self.arch, metadata["enable_fp_fusion"], warps=metadata["num_warps"])
+        return replace(self.target(kernel, metadata["debug"], symbol), numerics=numerics)

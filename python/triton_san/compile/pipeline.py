@@ -22,8 +22,10 @@ def to_llvm(kernel: Kernel, target: Target) -> tuple[str, Description]:
     from triton_san.ir.verifier import verify
     from triton_san.lowering.inspection.variables import mark_variables
     from triton_san.lowering.module import lower
+    from triton_san.lowering.numerics.products import fold_accumulations
 
     verify(kernel)
+    fold_accumulations(kernel, target)
     if target.variables:
         mark_variables(kernel)
     carry_scalars(kernel)

@@ -9,6 +9,7 @@ from triton_san.compile import generation, pipeline, toolchain
 from triton_san.compile.options import CompileOptions
 from triton_san.frontends.triton import descriptors, generator
 from triton_san.frontends.triton.normalize import read_kernel
+from triton_san.lowering.numerics.products import depends_on_warps
 
 
 def stages(language: Language, options: CompileOptions) -> dict[str, Callable[[Any, dict[str, Any]], Any]]:
@@ -24,7 +25,8 @@ def stages(language: Language, options: CompileOptions) -> dict[str, Callable[[A
     def to_llvm(module: Any, metadata: dict[str, Any]) -> str:
         metadata["generic_ttir"] = generator.print_generic(module)
         kernel = read_kernel(metadata["generic_ttir"])
-        text, description = pipeline.to_llvm(kernel, options.target(kernel.name, metadata["debug"], kernel.symbol))
+        metadata["reads_warps"] |= depends_on_warps(kernel)
+        text, description = pipeline.to_llvm(kernel, options.triton_target(kernel.name, kernel.symbol, metadata))
         metadata.update(name=kernel.symbol, shared=0, description=description.to_json())
         return text
 

@@ -98,7 +98,7 @@ OPERATIONS: dict[str, Traits] = {
     **_family("tile", "reduce scan histogram dot_scaled", Traits(Role.MIXING, None)),
     "tile.gather": Traits(Role.MIXING, 2, Trait.MOVES_LANES),
     "tile.dot": Traits(Role.MIXING, 3),
-    "san.dot": Traits(Role.MIXING, 3),  # on f32, f64 or i32 alone
+    "san.dot": Traits(Role.MIXING, 3),  # on f32, f64 or i32 alone, by the runtime's `routine` with more `words`
     "san.taint_dot": Traits(Role.MIXING, 4),
     # The launch. `san.trace` is null unless its operand has wrapped; see analysis/wraps.py.
     **_family("tile", "get_program_id get_num_programs", Traits(Role.QUERY, 0)),

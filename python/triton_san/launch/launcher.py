@@ -54,7 +54,9 @@ class Launcher:
         self._executable = Executable(
             description,
             flatten(self.source, len(description.parameters)),
-            CompileOptions.of(settings.current()).target(description.name, self.metadata.debug, self.metadata.name),
+            CompileOptions.of(settings.current()).triton_target(
+                description.name, self.metadata.name, self.metadata._asdict()
+            ),
             partial(_build, self.metadata, (code, description)),
             partial(_constants, self.source),
             KernelSource(

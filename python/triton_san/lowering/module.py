@@ -21,6 +21,7 @@ from triton_san.lowering.emit.registry import EXPANSIONS
 from triton_san.lowering.flow.control import lower_region
 from triton_san.lowering.inspection.coverage import export_flags
 from triton_san.lowering.memory.accessors import add_accessors
+from triton_san.lowering.numerics.imitation import imitate_card
 from triton_san.target import Target
 
 _RULES = (
@@ -54,6 +55,7 @@ def _room_to_recurse(kernel: Kernel) -> Iterator[None]:
 def lower(kernel: Kernel, target: Target, uses: list[Use], taints: list[TaintOrigin]) -> tuple[str, Description]:
     """Returns LLVM IR and its description, for a kernel that has been analysed. It is changed on the way."""
     wraps = track_wraps(kernel)
+    imitate_card(kernel, target)
     rewrite(kernel.body, dict.fromkeys(EXPANSIONS, lambda builder, op: EXPANSIONS[op.name](builder, op, target)))
 
     module = ir.Module(context=ir.Context())

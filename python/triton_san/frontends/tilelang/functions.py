@@ -74,7 +74,8 @@ def _operation(context: Context, call: Node) -> Tile:
     name, operands = _OPERATIONS[kind_of(call)], _operands(context, call)
     if name == "math.fma":
         return context.each(name, operands)
-    return _in_floats(context, operands, lambda wide: context.each(name, wide))
+    is_approximate = kind_of(call).startswith("tl.__")
+    return _in_floats(context, operands, lambda wide: context.each(name, wide, is_approximate=is_approximate))
 
 
 @rule(*_LIBDEVICE)
@@ -102,7 +103,7 @@ def _rounded(context: Context, call: Node) -> Tile:
     operands = [context.like(operands[0], 1)] * (kind_of(call) == "tl.ieee_frcp") + operands
     name, nearest = _ROUNDED[kind_of(call)]
     if constant(mode) == "rn":
-        return context.each(nearest, operands)
+        return context.each(nearest, operands, is_rounded=True)
     name = _suffixed(name, operands[0]) if name == "fma" else {"f32": "f", "f64": "d"}[operands[0].element] + name
     return _libdevice(context, f"{name}_{constant(mode)}", operands)
 

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -131,12 +132,14 @@ class Adapter(BaseKernelAdapter):
     def _launch(self, node: Node) -> Step:
         name, options = self._signature.name, CompileOptions.of(settings.current())
         target, barriers = options.target(name, debug=True), None
+        is_fast = bool(self._options.get("tl.enable_fast_math"))
+        target = replace(target, numerics=target.numerics._replace(fast_math=is_fast))
         if Tool.TSAN in target.tool:
             lowered = [function.body for function in self.artifact.device_mod.functions.values()]
             barriers = Barriers(self.prim_func.body, lowered, not self._options.get("tl.disable_thread_storage_sync"))
         guards_tensors = not self._options.get("tl.disable_safe_memory_legalize")
         translation = translate(name, node, barriers, guards_tensors)
-        variables, key = translation.variables, keys.digest(_digest(translation.kernel), options.key())
+        variables, key = translation.variables, keys.digest(_digest(translation.kernel), options.key(), is_fast)
         unused = [translation.kernel]
 
         def read_kernel() -> Kernel:

@@ -1,4 +1,4 @@
-"""Matrix products. The runtime multiplies in f32, f64 or i32, so TF32 gets all of f32's precision."""
+"""Matrix products. The runtime multiplies in f32, f64 or i32; see numerics/products.py for a card's rounding."""
 
 import math
 
@@ -20,7 +20,9 @@ def _dot(builder: Builder, op: Op, target: Target) -> Value:
         return builder.cast("arith.extf" if value.type.is_float else "arith.extsi", value, element)
 
     element = "i32" if op.result.type.is_integer else "f64" if op.result.type.bits == 64 else "f32"
-    return narrow(builder, builder.apply("san.dot", *map(convert, op.operands)), op.result.type.element)
+    return narrow(
+        builder, builder.apply("san.dot", *map(convert, op.operands), **op.attributes), op.result.type.element
+    )
 
 
 def _dimensions(op: Op) -> list[int]:
@@ -34,7 +36,8 @@ def _multiply(function: Function, op: Op) -> None:
     operands = [function.in_memory(a), function.in_memory(b), None if constant_of(c) == 0 else function.in_memory(c)]
     product = function.place_for(op.result)
     function.cost += math.prod(_dimensions(op)) // (2 * function.target.vector_lanes)
-    function.call_import(f"dot:{op.result.type.element}", [product, *operands, *_dimensions(op)])
+    routine, words = op.attributes.get("routine", "dot"), op.attributes.get("words", ())
+    function.call_import(f"{routine}:{op.result.type.element}", [product, *operands, *_dimensions(op), *words])
     function.define(op.result, product)
 
 

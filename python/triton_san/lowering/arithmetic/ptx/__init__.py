@@ -15,6 +15,7 @@ from triton_san.lowering.arithmetic.ptx.machine import Machine, Register
 from triton_san.lowering.arithmetic.ptx.syntax import PtxError
 from triton_san.lowering.arithmetic.ptx.terms import PtxValue, Terms, concatenate
 from triton_san.lowering.emit.registry import expansion
+from triton_san.lowering.numerics.approximations import imitates_sfu
 from triton_san.target import Target
 
 _REGISTER_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64, "n": 64}
@@ -23,16 +24,16 @@ _REGISTER_BITS = {"b": 1, "c": 16, "h": 16, "r": 32, "f": 32, "l": 64, "d": 64, 
 @expansion("tile.elementwise_inline_asm")
 def _inline_assembly(builder: Builder, op: Op, target: Target) -> Sequence[Value]:
     try:
-        return _translate(builder, op)
+        return _translate(builder, op, imitates_sfu(target))
     except PtxError as error:
         raise UnsupportedError(f"inline assembly (tt.elementwise_inline_asm) with {error}", op.stack) from None
 
 
-def _translate(builder: Builder, op: Op) -> list[Value]:
+def _translate(builder: Builder, op: Op, has_sfu: bool) -> list[Value]:
     pack, whole = op.attributes["packed_element"], op.result.type
     if pack < 1 or pack & pack - 1:
         raise PtxError(f"pack={pack}, which is not a power of two")
-    terms = Terms(builder, whole.shape if pack == 1 or whole.lanes == 1 else (whole.lanes // pack,))
+    terms = Terms(builder, whole.shape if pack == 1 or whole.lanes == 1 else (whole.lanes // pack,), has_sfu)
     inputs = [word for operand in op.operands for word in _pack(terms, operand, pack)]
     count = sum(pack // _per_register(result.type, pack) for result in op.results)
     registers = _bind(op.attributes["constraints"], count, inputs)

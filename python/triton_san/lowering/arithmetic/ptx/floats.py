@@ -1,10 +1,12 @@
-"""Floating-point arithmetic. The approximate instructions are as accurate here as the exact ones."""
+"""Floating-point arithmetic. Of the approximate instructions, only division and the roots err as a card's do."""
 
 import operator
+from dataclasses import replace
 
 from triton_san.ir.types import FLOAT_FORMATS
 from triton_san.lowering.arithmetic.ptx.table import FLOATS, HALVES, InstructionForm, instruction
 from triton_san.lowering.arithmetic.ptx.terms import PtxValue
+from triton_san.lowering.numerics import approximations
 
 # PTX's names for the directed roundings, and libdevice's.
 DIRECTED = {"rz": "rz", "rm": "rd", "rp": "ru"}
@@ -55,6 +57,16 @@ def _rounded(form: InstructionForm, name: str, first: PtxValue, *others: PtxValu
     return _ARITHMETIC[name](first, *others) if name in _ARITHMETIC else first.apply(f"math.{name}", *others)
 
 
+def _by_sfu(form: InstructionForm, first: PtxValue, *others: PtxValue) -> PtxValue:
+    builder = first.terms.builder
+    if form.opcode in ("sqrt", "rsqrt"):
+        return replace(first, value=approximations.root(builder, form.opcode, first.value))
+    if form.opcode == "div" and "approx" in form:
+        return first * others[0].call("sfu_rcp")
+    dividend, divisor = (first, *others) if others else (first.like(1.0), first)
+    return replace(first, value=approximations.divide(builder, dividend.value, divisor.value))
+
+
 @instruction("add sub mul", _SINGLE_OR_DOUBLE, operands="T T", modifiers=f"{_ROUNDINGS} ftz sat")
 @instruction("add sub mul", HALVES, operands="T T", modifiers="rn ftz sat")
 @instruction("fma mad", _SINGLE_OR_DOUBLE, operands="T T T", modifiers=f"{_ROUNDINGS} ftz sat")
@@ -65,6 +77,8 @@ def _arithmetic(form: InstructionForm, *sources: PtxValue) -> PtxValue:
     first, *others = (flush(form, source) for source in sources)
     if "approx" in form and form.opcode == "rcp" and first.bits == 64:
         return first.call("__nv_rcp64h")
+    if first.terms.has_sfu and first.type.element == "f32" and ("approx" in form or "full" in form):
+        return flush(form, _by_sfu(form, first, *others))
     if "approx" in form and form.opcode == "div":  # it multiplies by a reciprocal, which can underflow
         return flush(form, first * flush(form, first.like(1.0) / others[0]))
     return limit(form, flush(form, _rounded(form, form.opcode.replace("mad", "fma"), first, *others)))
@@ -74,6 +88,8 @@ def _arithmetic(form: InstructionForm, *sources: PtxValue) -> PtxValue:
 @instruction("lg2 sin cos", "f32", operands="T", modifiers="approx ftz")
 @instruction("rsqrt", "f32 f64", operands="T", modifiers="approx ftz")
 def _approximate(form: InstructionForm, a: PtxValue) -> PtxValue:
+    if a.terms.has_sfu and form.opcode == "rsqrt" and a.bits == 32:
+        return _by_sfu(form, flush(form, a))
     return flush(form, flush(form, a).apply(_APPROXIMATIONS[form.opcode]))
 
 

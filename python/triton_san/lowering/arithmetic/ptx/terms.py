@@ -17,6 +17,7 @@ class Terms:
 
     builder: Builder
     shape: tuple[int, ...]
+    has_sfu: bool = False  # approximate instructions err as a card's do
     constants: dict[tuple[str, str], Value] = field(default_factory=dict)
 
     def constant(self, element: str, number: float) -> PtxValue:
