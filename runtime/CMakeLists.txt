@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS core/*.cpp memory/*.cpp footprint/*.cpp checks/*.cpp math/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS core/*.cpp memory/*.cpp footprint/*.cpp partitions/*.cpp checks/*.cpp math/*.cpp)
 list(FILTER sources EXCLUDE REGEX "/tuned\\.cpp$")
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter)

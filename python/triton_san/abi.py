@@ -12,7 +12,10 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 UNKNOWN_ORIGIN = -1
 UNBOUNDED = (1 << 63) - 1
-ASYNC_WORDS = 2048  # of scratch memory, for the books on a program's asynchronous operations
+PARTITION_POSITION = 6  # where a program's position holds the number of the partition to run, after the grid
+# In place of the byte at which the compiler has put a buffer. With the second, no proxy fence is asked for either.
+UNPLACED, NEEDS_NO_FENCE = -1, -2
+THREAD_BITS, OWNER_BITS = 12, 5  # see `SiteTraits.owners`
 NO_LOOP, NO_PROGRAM = -1, -2  # in place of the site of the loop in which a program stands
 
 # What a compiled kernel exports: its entry and accessors, slots for the functions that it imports, and `Seen` flags.
@@ -94,28 +97,40 @@ class Touch(IntEnum):
 
 
 class Async(IntEnum):
-    """What the check of asynchronous operations is told of a program."""
+    """What the runtime is told of a program's asynchronous operations and partitions."""
 
-    # On shared memory, with an address and the bits of it that vary. A TMA load has its barrier too.
+    # On shared or tensor memory, with an address and the bits of it that vary. A TMA load has its barrier too.
     READ = 0
     WRITE = 1
     COPY = 2
     LOAD_TENSOR = 3
     STORE_TENSOR = 4
     MULTIPLY = 5
+    TENSOR_CORE_READ = 6
+    TENSOR_CORE_WRITE = 7
     # On groups of those. A wait has how many it may leave pending.
-    COMMIT_COPIES = 6
-    COMMIT_PRODUCTS = 7
-    WAIT_FOR_COPIES = 8
-    WAIT_FOR_STORES = 9
-    WAIT_FOR_PRODUCTS = 10
-    # On an mbarrier, with its address and then a count of arrivals or bytes, or a phase.
-    INITIALIZE = 11
-    EXPECT = 12
-    ARRIVE = 13
-    DELIVER = 14
-    ARRIVE_AFTER_COPIES = 15
-    WAIT = 16
+    COMMIT_COPIES = 8
+    COMMIT_STORES = 9
+    COMMIT_PRODUCTS = 10
+    WAIT_FOR_COPIES = 11
+    WAIT_FOR_STORES = 12
+    WAIT_FOR_PRODUCTS = 13
+    # On an mbarrier, with its address and then a count of arrivals or bytes, or a phase. EXPECT has bytes and arrivals.
+    INITIALIZE = 14
+    EXPECT = 15
+    ARRIVE = 16
+    DELIVER = 17
+    ARRIVE_AFTER_COPIES = 18
+    ARRIVE_AFTER_TENSOR_CORE = 19
+    WAIT = 20
+    # On a named barrier, with its number, the threads that it needs, and those that come. Only MEET waits.
+    MEET = 21
+    PASS = 22
+    # Between proxies
+    FENCE_SHARED = 23
+    FENCE_GLOBAL = 24
+    BEGIN = 25  # the first thing that a program does; without it, the others are ignored
+    JOIN = 26  # waits for the partitions that were forked
 
 
 class Status(IntEnum):
@@ -248,6 +263,11 @@ class SiteTraits(NamedTuple):
     scanned: FloatType = FloatType.NONE  # what it writes may hold a NaN or an infinity that the kernel made
     replayed: int = 0  # a write in a replay, which must not run
     sums_floats: int = 0  # an atomic addition whose order is watched
+    pending: int = 0  # it is the global side of the asynchronous copy that its partition announced last
+    proxied: int = 0  # the copy engine makes it, and no thread
+    # For each bit of a thread's number, a field with 1 + the bit of the lane that gives it, or 0. A bit above them is
+    # set if there is a layout at all.
+    owners: int = 0
     accessor: Annotated[int, "Accessor"] = 0  # under --instrument-all: moves one element, instrumented by LLVM
 
 

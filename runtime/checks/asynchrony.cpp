@@ -1,161 +1,186 @@
-// Proves that a program touched no shared memory while an asynchronous operation on it could still be running.
-//
-// Each operation is taken to finish as late as it can: when the program waits for it. One program issues them all, so
-// a wait that the operations so far cannot end will never end. The books are in scratch memory that the kernel zeroes.
-#include "core/worker.h"
-
-#include <algorithm>
+#include "core/events.h"
 
 namespace triton_san {
 namespace {
 
-constexpr i64 kMostPending = 192, kMostBarriers = 96;
+constexpr int kBufferShift = 32; // the bits of an address above these number its buffer
 
-bool writes(Async event) { return event == Async::Write || event == Async::Copy || event == Async::LoadTensor; }
+bool is_plain(Async event) { return event == Async::Read || event == Async::Write; }
+bool on_tensor_cores(Async event) { return event == Async::TensorCoreRead || event == Async::TensorCoreWrite; }
+bool is_proxied(Async event) { return !is_plain(event) && event != Async::Copy; }
+bool writes(Async event) {
+  return event == Async::Write || event == Async::Copy || event == Async::LoadTensor || event == Async::TensorCoreWrite;
+}
 
-struct Pending {
-  Async event;
-  i64 site;
-  u64 address, varying; // it touches the bytes whose addresses differ from this one in the varying bits alone
-  i64 group;            // of its sort
-  u64 barrier;          // and the phase of that barrier that tells of its end, or -1
-  i64 phase;
-};
+bool share_bytes(const SharedAccess &a, const SharedAccess &b) {
+  return !((a.address ^ b.address) & ~(a.varying | b.varying));
+}
 
-struct Barrier {
-  u64 address;
-  i64 count;           // of arrivals in each phase
-  i64 arrivals, bytes; // that this phase still lacks
-  i64 completed;       // phases, if every operation were over
-  i64 observed;        // phases that are surely complete
+// Whether the compiler has given two buffers the bytes of both accesses.
+bool share_placement(const SharedAccess &a, const SharedAccess &b) {
+  if (a.placement < 0 || b.placement < 0 || a.address >> kBufferShift == b.address >> kBufferShift)
+    return false;
+  const u64 first = a.placement + u32(a.address), second = b.placement + u32(b.address);
+  return first <= second + b.varying && second <= first + a.varying;
+}
 
-  void arrive(i64 more_arrivals, i64 more_bytes) {
-    arrivals -= more_arrivals;
-    bytes -= more_bytes;
-    if (count && !arrivals && !bytes) {
-      ++completed;
-      arrivals = count;
-    }
-  }
-};
+Stamp fenced(Stamp issued, Queue queue) { return {issued.sequence + u32(queue), issued.time}; }
 
-class Books {
-public:
-  void touch(Worker &worker, i64 site, Async event, u64 address, u64 varying, u64 barrier) {
-    for (const Pending &other : pending())
-      if (!((address ^ other.address) & ~(varying | other.varying)) && (writes(event) || writes(other.event)))
-        worker.report({"async-race", site, kUnknownOrigin, other.site}, [](Details &) {});
-    if (event == Async::Read || event == Async::Write)
-      return;
-    // A repeat ends no sooner than the operation that it repeats, and so stands for both.
-    finish([&](const Pending &other) { return other.site == site && other.address == address && !writes(event); });
-    if (pending_count_ == kMostPending)
-      std::copy(pending_ + 1, pending_ + pending_count_--, pending_);
-    const i64 phase = event == Async::LoadTensor ? barrier_at(barrier).completed : -1;
-    pending_[pending_count_++] = {event, site, address, varying, groups(event), barrier, phase};
-    groups(event) += event == Async::StoreTensor;
-  }
-
-  void commit(Async sort) { ++groups(sort); }
-
-  void wait_for_groups(Async sort, i64 left) {
-    finish([&](const Pending &one) { return one.event == sort && one.group < groups(sort) - left; });
-  }
-
-  void arrive_after_copies(Barrier &barrier, i64 arrivals) {
-    for (Pending &one : pending())
-      if (one.event == Async::Copy && one.phase < 0) {
-        one.barrier = barrier.address;
-        one.phase = barrier.completed;
-      }
-    barrier.arrive(arrivals, 0);
-  }
-
-  // False if it never ends.
-  bool wait(Barrier &barrier, i64 parity) {
-    auto holds_up = [&](const Pending &one) { return one.barrier == barrier.address && one.phase == barrier.observed; };
-    while (barrier.observed < barrier.completed && std::none_of(pending().begin(), pending().end(), holds_up))
-      ++barrier.observed;
-    if (barrier.count && (barrier.observed ^ parity) & 1)
-      return true;
-    if (barrier.observed == barrier.completed)
-      return false;
-    finish(holds_up);
-    ++barrier.observed;
-    return true;
-  }
-
-  // The table forgets the barrier that it has known longest, once it is full.
-  Barrier &barrier_at(u64 address) {
-    Barrier *end = barriers_ + std::min(barrier_count_, kMostBarriers);
-    Barrier *found = std::find_if(barriers_, end, [&](const Barrier &one) { return one.address == address; });
-    return found != end ? *found : barriers_[barrier_count_++ % kMostBarriers] = {address, 0, 0, 0, 0, 0};
-  }
-
-private:
-  struct Span {
-    Pending *first, *last;
-    Pending *begin() const { return first; }
-    Pending *end() const { return last; }
-  };
-  Span pending() { return {pending_, pending_ + pending_count_}; }
-
-  template <class Chosen> void finish(Chosen chosen) {
-    pending_count_ = std::remove_if(pending_, pending_ + pending_count_, chosen) - pending_;
-  }
-
-  i64 &groups(Async sort) { return groups_[i64(sort) - i64(Async::Copy)]; }
-
-  i64 groups_[4], pending_count_, barrier_count_;
-  Pending pending_[kMostPending];
-  Barrier barriers_[kMostBarriers];
-};
-
-static_assert(sizeof(Books) <= kAsyncWords * sizeof(i64));
-
-void report_stall(Worker &worker, i64 site, const Barrier &barrier) {
-  worker.report({"mbarrier-stall", site}, [&](Details &details) {
-    details.add("count", barrier.count).add("arrivals", barrier.arrivals);
-    details.add("bytes", barrier.bytes).add("phase", barrier.completed);
-  });
-  worker.launch->has_stopped_program = true;
-  worker.stop();
+// Two partitions may meet in either order, which is one fault.
+template <class Describe> void report_race(const Worker &worker, FaultKey key, bool is_mutual, Describe describe) {
+  const FaultKey reverse{key.name, key.cause, key.other_origin, key.site, key.origin};
+  if (!is_mutual || key.site == key.cause || !worker.launch->faults.has(reverse))
+    worker.report(key, describe);
 }
 
 } // namespace
 
-// abi.py says what the operands of each event are.
-TRITON_SAN_EXPORT void triton_san_async(Worker *worker, i64 site, const i64 *first, const i64 *second, const i64 *third,
-                                        Books *books, const Async *event) {
-  switch (*event) {
-  case Async::CommitCopies:
-    return books->commit(Async::Copy);
-  case Async::CommitProducts:
-    return books->commit(Async::Multiply);
-  case Async::WaitForCopies:
-    return books->wait_for_groups(Async::Copy, *first);
-  case Async::WaitForStores:
-    return books->wait_for_groups(Async::StoreTensor, *first);
-  case Async::WaitForProducts:
-    return books->wait_for_groups(Async::Multiply, *first);
-  case Async::Initialize:
-    books->barrier_at(*first) = {u64(*first), *second, *second, 0, 0, 0};
+void Asynchrony::on_partitions_begin() {
+  shared_.clear();
+  global_.clear();
+  followed_.clear();
+}
+
+void Asynchrony::on_shared_access(Worker &worker, const SharedAccess &access) {
+  if (worker.launch->kernel->tool == Tool::None)
     return;
-  case Async::Expect:
-    return books->barrier_at(*first).arrive(1, -*second);
-  case Async::Arrive:
-    return books->barrier_at(*first).arrive(*second, 0);
-  case Async::Deliver:
-    return books->barrier_at(*first).arrive(0, *second);
-  case Async::ArriveAfterCopies:
-    return books->arrive_after_copies(books->barrier_at(*first), *second);
-  case Async::Wait:
-    if (Barrier &barrier = books->barrier_at(*first); !books->wait(barrier, *second))
-      report_stall(*worker, site, barrier);
-    return;
-  default:
-    books->touch(*worker, site, *event, *first, *second, *third);
+  // A slice of tensor memory may start at any column. Its runs of bytes are then cut into aligned ones.
+  const u64 run = ~access.varying & (access.varying + 1), rows = access.varying & -run;
+  for (u64 begin = access.address, end = begin + run, size; begin < end; begin += size) {
+    for (size = run; begin & (size - 1) || begin + size > end;)
+      size /= 2;
+    check_shared(worker, {access.event, access.site, begin, rows | (size - 1), access.placement});
   }
+}
+
+void Asynchrony::check_shared(Worker &worker, const SharedAccess &access) {
+  const Partition &self = worker.partitions.current();
+  const SharedPast now{{self.latest, self.last(Queue::Own), self.number}, access};
+  SharedPast *repeated = nullptr;
+  for (SharedPast &past : shared_) {
+    const SharedAccess &earlier = past.access;
+    if (earlier.site == access.site && earlier.address == access.address && past.done.sequence == now.done.sequence)
+      repeated = &past;
+    if (!writes(access.event) && !writes(earlier.event))
+      continue;
+    auto report = [&](const char *name) {
+      report_race(worker, {name, access.site, kUnknownOrigin, earlier.site}, past.partition != self.number,
+                  [&](Details &details) { details.add("partitions", {self.number, past.partition}); });
+    };
+    const bool is_queued = on_tensor_cores(access.event) && past.done.sequence == now.done.sequence;
+    const bool is_over = is_queued || self.clock.covers(past.done);
+    if (!share_bytes(access, earlier)) {
+      if (!is_over && !past.has_raced && !is_plain(earlier.event) && share_placement(access, earlier))
+        report("shared-reused");
+    } else if (!is_over) {
+      past.has_raced = true;
+      report("shared-race");
+    } else if (access.placement != kNeedsNoFence && is_proxied(access.event) && is_plain(earlier.event) &&
+               !self.clock.covers(fenced(past.issued, Queue::SharedFenced))) {
+      report("shared-unfenced");
+    }
+  }
+  if (repeated)
+    *repeated = now;
+  else
+    shared_.push_back(now);
+}
+
+void Asynchrony::follow(const Launch &launch, const i64 *origins, i64 count) {
+  for (const Tensor &tensor : launch.tensors)
+    followed_.push_back(tensor.may_change() && std::any_of(origins, origins + count, [&](i64 origin) {
+                          return tensor.may_overlap(launch.tensor(origin));
+                        }));
+}
+
+void Asynchrony::compare(const Event &event, Block block, i64 origin, i64 other_site,
+                         const Stretches &stretches) const {
+  const Partition &self = event.worker.partitions.current();
+  const SiteTraits &other = event.worker.launch->kernel->sites[other_site];
+  const bool needs_fence =
+      event.site.proxied && event.site.operation != Operation::Store && !other.proxied && other.writes;
+  for (auto next = stretches.lower_bound(block.end); next != stretches.begin();) {
+    const auto &[begin, past] = *--next;
+    if (past.end <= block.begin)
+      return;
+    const bool is_over = self.clock.covers(past.done);
+    if (is_over && (!needs_fence || self.clock.covers(fenced(past.issued, Queue::GlobalFenced))))
+      continue;
+    const FaultKey key{is_over ? "global-unfenced" : "global-race", event.number, origin, other_site, past.origin};
+    const i64 partition = past.partition, address = std::max(begin, block.begin);
+    return report_race(event.worker, key, partition != self.number, [&](Details &details) {
+      details.add("partitions", {self.number, partition}).add("address", address);
+    });
+  }
+}
+
+void Asynchrony::check_global(const Event &event) {
+  Worker &worker = event.worker;
+  const Plan &plan = worker.plan;
+  const SiteTraits &site = event.site;
+  if (site.orders_lanes)
+    worker.partitions.order_by_atomic();
+  auto is_followed = [&](i64 origin) { return origin == kUnknownOrigin ? followed_.back() : followed_[origin]; };
+  if (followed_.empty() || plan.empty() || (!plan.origins && !is_followed(plan.origin)))
+    return;
+
+  const Partition &self = worker.partitions.current();
+  const Past now{site.pending ? self.latest : self.last(Queue::Own), self.last(Queue::Own), self.number};
+  std::vector<std::pair<Block, i64>> blocks;
+  plan.for_each_segment([&](const Segment &segment) {
+    const i64 origin = plan.origin_of(segment.lane);
+    const i64 run = segment.stride == site.size ? segment.count : 1;
+    for (i64 first = 0; first < segment.count && is_followed(origin); first += run) {
+      const u64 begin = segment.address + first * segment.stride;
+      blocks.push_back({{begin, begin + run * site.size}, origin});
+    }
+  });
+  for (const auto &[other_site, stretches] : global_) {
+    const SiteTraits &other = worker.launch->kernel->sites[other_site];
+    if ((site.writes || other.writes) && !(site.atomic && other.atomic) && (other_site != event.number || site.pending))
+      for (const auto &[block, origin] : blocks)
+        compare(event, block, origin, other_site, stretches);
+  }
+
+  Stretches &own = global_[event.number];
+  for (const auto &[block, origin] : blocks) {
+    auto next = own.lower_bound(block.end);
+    while (next != own.begin() && std::prev(next)->second.end > block.begin) {
+      const auto overlapped = std::prev(next);
+      if (overlapped->second.end > block.end)
+        next = own.emplace_hint(next, block.end, overlapped->second);
+      if (overlapped->first < block.begin)
+        overlapped->second.end = block.begin;
+      else
+        own.erase(overlapped);
+    }
+    own.emplace_hint(next, block.begin, Stretch{now, block.end, origin});
+  }
+}
+
+// The wait that is most likely to be the cause comes first: one whose barrier has had a part of what it needs.
+void Asynchrony::on_partitions_stalled(Worker &worker, const std::vector<const Partition *> &waiting, i64 partitions) {
+  auto is_untouched = [](const Partition *one) {
+    return one->awaited->count && one->awaited->arrivals == one->awaited->count && !one->awaited->bytes;
+  };
+  std::vector<const Partition *> sorted = waiting;
+  std::sort(sorted.begin(), sorted.end(), [&](auto *a, auto *b) {
+    return std::pair(is_untouched(a), a->number) < std::pair(is_untouched(b), b->number);
+  });
+  worker.report({"mbarrier-stall", sorted[0]->site}, [&](Details &details) {
+    std::vector<i64> words;
+    for (const Partition *one : sorted) {
+      const MBarrier &barrier = *one->awaited;
+      words.insert(words.end(),
+                   {one->number, one->site, barrier.count, barrier.arrivals, barrier.bytes, barrier.phase_number()});
+    }
+    details.add("waits", words).add("partitions", partitions);
+  });
+}
+
+// `words` holds a count, and then that many origins.
+TRITON_SAN_EXPORT void triton_san_follow_tensors(Worker *worker, i64, const i64 *words) {
+  checks_of(*worker).get<Asynchrony>().follow(*worker->launch, words + 1, words[0]);
 }
 
 } // namespace triton_san

@@ -3,6 +3,7 @@
 // A check that only exports functions for kernels to call is a .cpp file here, and needs no entry.
 #pragma once
 
+#include "checks/asynchrony.h"
 #include "checks/authors.h"
 #include "checks/barriers.h"
 #include "checks/bounds.h"
@@ -35,6 +36,7 @@ using AllChecks = CheckList< //
     Barriers,                //
     Descriptors,             //
     Pipelines,               //
+    Asynchrony,              //
     Touches,                 //
     Deadlocks>;
 

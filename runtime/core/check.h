@@ -48,6 +48,13 @@ struct Check {
   void on_recorded_store(const Event &, const u8 * /* values */) {}
   // The program has ended or come to a barrier, in a launch that keeps footprints.
   void on_barrier(Worker &) {}
+
+  // A program with asynchronous operations or partitions starts.
+  void on_partitions_begin() {}
+  // Its current partition touches shared memory. The access's stamp is that partition's `latest`.
+  void on_shared_access(Worker &, const SharedAccess &) {}
+  // Every one of its unfinished partitions waits, and none can go on.
+  void on_partitions_stalled(Worker &, const std::vector<const Partition *> & /* waiting */, i64 /* partitions */) {}
 };
 
 // Gives the fields of Python's `Reach`, for the active lanes for which `faulty` holds. The plan must have been

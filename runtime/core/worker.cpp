@@ -38,6 +38,7 @@ void Worker::run_turns() {
       run_one();
       loop.store(kNoProgram, std::memory_order_relaxed);
       barrier();
+      partitions.end_program();
       footprint.end_program();
       tracer.clear();
     }
@@ -55,7 +56,8 @@ __attribute__((noinline)) void Worker::run_one() {
                                    std::int32_t(program / x / y),
                                    std::int32_t(x),
                                    std::int32_t(y),
-                                   std::int32_t(z)};
+                                   std::int32_t(z),
+                                   0};
   if (launch->is_watched_live())
     sanitizer_fiber = live_fiber_for(program);
   if (__builtin_setjmp(resume_point))
@@ -84,6 +86,8 @@ void Worker::give_way() {
 }
 
 void Worker::iterate(bool idle) {
+  if (partitions.is_forked() && partitions.give_way(idle))
+    idle = false;
   await_turn();
   idle_iterations = idle ? idle_iterations + 1 : 0;
   if (launch->cooperative)

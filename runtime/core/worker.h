@@ -6,6 +6,7 @@
 #include "footprint/footprint.h"
 #include "memory/plan.h"
 #include "memory/trace.h"
+#include "partitions/partitions.h"
 
 namespace triton_san {
 
@@ -70,6 +71,7 @@ struct Worker {
   Plan plan;
   Tracer tracer;
   Footprint footprint;
+  Partitions partitions;
   std::vector<std::vector<u8>> counts; // for each tensor, a helper's private share of its counters
   void *sanitizer_fiber = nullptr;     // TSan's thread for this program, under --instrument-all
 

@@ -170,7 +170,14 @@ bool Footprint::add(const Event &event, const u8 *values) {
 void Footprint::begin_interval() {
   since_barrier.clear();
   wrote_since_barrier_ = false;
-  ++interval_;
+  interval_ = ++intervals_;
+}
+
+void Footprint::swap_interval(Interval &other) {
+  since_barrier.swap(other.records);
+  std::swap(wrote_since_barrier_, other.wrote);
+  std::swap(interval_, other.number);
+  std::swap(first_sequence_since_barrier_, other.first_sequence);
 }
 
 } // namespace triton_san

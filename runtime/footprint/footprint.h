@@ -13,6 +13,13 @@ struct Event;
 
 class Footprint {
 public:
+  // The stretch since the last barrier of a partition that isn't running.
+  struct Interval {
+    Records records;
+    bool wrote = false;
+    u32 number = 0, first_sequence = 0;
+  };
+
   void begin_program();
   void end_program();
   // Adds the lanes in worker.plan. `values` is the tile that a plain store wrote. False if none is tracked.
@@ -20,6 +27,8 @@ public:
   // Whether there were several accesses since the last barrier, and one of them wrote.
   bool may_conflict_since_barrier() const { return wrote_since_barrier_ && sequence_ != first_sequence_since_barrier_; }
   void begin_interval();
+  Interval fresh_interval() { return {{}, false, ++intervals_, 0}; }
+  void swap_interval(Interval &other);
   void clear();
 
   Log log;
@@ -39,7 +48,7 @@ private:
   Records lone_;
 
   bool wrote_since_barrier_ = false;
-  u32 sequence_ = 0, interval_ = 0, first_sequence_since_barrier_ = 0;
+  u32 sequence_ = 0, interval_ = 0, intervals_ = 0, first_sequence_since_barrier_ = 0;
 
   // The running program's records, by what they touch. A slot is empty unless it has this generation.
   struct Slot {

@@ -4,7 +4,6 @@ import linecache
 
 import pytest
 import torch
-from triton.compiler import CompilationError
 from triton.experimental import gluon
 from triton.experimental.gluon import language as gl
 from triton.experimental.gluon.language.nvidia import hopper
@@ -13,7 +12,6 @@ from triton.experimental.gluon.language.nvidia.hopper import mbarrier, tma
 from triton.experimental.gluon.nvidia.hopper import TensorDescriptor
 
 import triton_san
-from triton_san.report.recorder import recorder
 
 # Triton 3.9 renamed these.
 copy_in = getattr(async_copy, "async_load", None) or async_copy.async_copy_global_to_shared
@@ -171,23 +169,3 @@ def test_checks_on_tensors_apply(found):
     x = normal(31, 32)
     rearrange[(1,)](x, normal(64, 32), torch.empty(32, 32, dtype=torch.int32, device="cuda"), 2)
     assert summarize(found) == {("out-of-bounds", "x_ptr", "")}
-
-
-@gluon.jit
-def idle():
-    pass
-
-
-@gluon.jit
-def specialized():
-    gl.warp_specialize([(idle, ()), (idle, ())], [4], [24])
-
-
-@pytest.mark.only("asan")
-def test_warp_specialisation_is_refused_by_name_and_line(monkeypatch):
-    notes = []
-    monkeypatch.setattr(recorder, "note_unchecked", notes.append)
-    line = specialized.fn.__code__.co_firstlineno + 2
-    with pytest.raises(CompilationError, match="cannot run Gluon's warp specialisation"):
-        specialized[(1,)]()
-    assert len(notes) == 1 and notes[0].endswith(f"warp specialisation at {__file__}:{line}:5 in specialized")

@@ -34,6 +34,7 @@ class Dependence:
         self.needs: dict[Node, list[Node]] = {}
         self.deciders: dict[Op, list[Node]] = {}  # of whether it runs
         self._visit(body, [])
+        self._tie_partitions(list(walk(body)))
         self._feeds: dict[Node, list[Node]] = defaultdict(list)
         for node, needs in self.needs.items():
             for need in needs:
@@ -58,6 +59,15 @@ class Dependence:
                 self.needs.update({value: [op] for value in op.results})
                 for successor in op.successors:
                     jumps[successor.block] |= jumps[block] | ({op} if op.operands else set())
+
+    def _tie_partitions(self, ops: list[Op]) -> None:
+        """What one partition reads depends on the others' writes, and on every wait and signal."""
+        events = [op for op in ops if op.name == "san.async"]
+        for op in ops:
+            if op.name == "san.fork":
+                self.needs[op] += events
+            elif op.name == "san.poke":
+                self.needs[op.operands[0]].append(op)
 
     def upstream(self, nodes: Iterable[Node]) -> set[Node]:
         return _reach(nodes, self.needs)

@@ -8,6 +8,8 @@ from triton_san.ir.core import Builder, Op, Region, Value, walk
 from triton_san.ir.traits import CONTROL
 from triton_san.ir.types import Type
 
+_ON_MEMORY = ("san.memory", "san.peek", "san.poke")
+
 
 @dataclass(frozen=True)
 class Channel:
@@ -66,7 +68,7 @@ def closure(start: Iterable[Value], neighbours: Callable[[Value], Iterable[Value
 
 
 class Graph:
-    """Which values feed which: through control flow, and through the operands that `feeds` picks."""
+    """Which values feed which: through control flow and shared memory, and through the operands that `feeds` picks."""
 
     def __init__(self, body: Region, feeds: Callable[[Op], Iterable[Value]]) -> None:
         self.senders = find_senders(body)
@@ -74,6 +76,8 @@ class Graph:
         for op in walk(body):
             if op.name not in CONTROL:
                 self.inputs.update({result: list(feeds(op)) for result in op.results})
+            if op.name == "san.poke":
+                self.inputs[op.operands[0]].append(op.operands[2])
         self.outputs = defaultdict(list)
         for value, inputs in self.inputs.items():
             for source in inputs:
@@ -134,8 +138,37 @@ class Companions:
                 block.ops.append(op)
                 for inner in op.regions:
                     self._visit(inner, sends)
-                if op.name not in CONTROL and any(result in self.wanted for result in op.results):
+                if op.name in _ON_MEMORY:
+                    self._mirror(builder, op)
+                elif op.name not in CONTROL and any(result in self.wanted for result in op.results):
                     self.after(builder, op)
+
+    def _mirror(self, builder: Builder, op: Op) -> None:
+        """The companions of what shared memory holds are in a second memory, at the same places."""
+        if op.operands and op.operands[0] not in self.found:
+            return
+        memory = [self.found[op.operands[0]], op.operands[1]] if op.operands else []
+        if op.name == "san.poke":
+            builder.op(op.name, [*memory, self.get(builder, op.operands[2])])
+        elif op.result in self.wanted:
+            self.found[op.result] = builder.value(op.name, memory, self.type_for(op.result))
+
+
+def descriptor_uses(body: Region) -> dict[Op, Op]:
+    """The `san.descriptor` that stands before each access through a descriptor."""
+    uses, use = {}, None
+    for op in walk(body):
+        if op.name == "san.descriptor":
+            use = op if op.attributes["event"] != "made" else None
+        elif op.name == "san.access" and use and op.stack == use.stack:
+            uses[op] = use
+    return uses
+
+
+def is_out_of_order(access: Op) -> bool:
+    """Whether an access may overtake an earlier one of its own partition, or a later one may overtake it."""
+    traits = access.attributes.get("traits", {})
+    return bool(traits.get("pending") or (traits.get("proxied") and access.results))
 
 
 def accesses(body: Region) -> list[Op]:

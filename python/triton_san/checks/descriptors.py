@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from functools import partial
 
 from triton_san.abi import UNKNOWN_ORIGIN
+from triton_san.analysis.flow import descriptor_uses
 from triton_san.checks.check import Check, Explainer
 from triton_san.diagnosis.facts import Fault, LaunchFacts
-from triton_san.ir.core import Builder, Kernel, Op, Value, walk
+from triton_san.ir.core import Builder, Kernel, Op, Value
 from triton_san.ir.rewrite import rewrite
 from triton_san.ir.types import I64
 from triton_san.report.finding import Finding
@@ -78,13 +79,7 @@ _WORDINGS = {
 
 def _find_accesses(kernel: Kernel) -> dict[Op, Op]:
     """The access that each use stands before. A load whose result is unused has gone, as it has on a GPU."""
-    accesses, use = {}, None
-    for op in walk(kernel.body):
-        if op.name == "san.descriptor":
-            use = op
-        elif op.name == "san.access" and use and op.stack == use.stack:
-            accesses[use], use = op, None
-    return accesses
+    return {use: access for access, use in descriptor_uses(kernel.body).items()}
 
 
 def _tell(accesses: dict[Op, Op], builder: Builder, op: Op) -> list[Value]:

@@ -122,7 +122,14 @@ OPERATIONS: dict[str, Traits] = {
     "san.buffer_read": _each_lane(2, cost=0),
     "san.scatter": Traits(Role.MIXING, 0),
     "san.shadow": Traits(Role.QUERY, 0, Trait.VARIES),
-    **_family("san", "buffer_index buffer_touch buffer_barrier async", Traits(Role.CLAIM, None)),
+    **_family("san", "buffer_index buffer_touch buffer_barrier", Traits(Role.CLAIM, None)),
+    # Zeroed memory that partitions share. A peek takes it and a tile of starts, and gives the run of lanes at each. A
+    # poke has a value too, and skips the negative starts.
+    "san.memory": Traits(Role.MIXING, 0, Trait.VARIES),
+    "san.peek": Traits(Role.MIXING, 2, Trait.VARIES),
+    "san.poke": Traits(Role.EFFECT, 3),
+    # An `event` of `abi.Async`. The first operand says whether it happens.
+    "san.async": Traits(Role.EFFECT, None),
     # A `san.descriptor` says that one is made, or stands before the access that it serves: its `event` is "made",
     # "loaded" or "stored". Its operands are the shape, the strides, and the base or the offsets. It has the `size` of
     # an element, and a `block`.
@@ -131,6 +138,7 @@ OPERATIONS: dict[str, Traits] = {
     **_family("scf", "for while", Traits(Role.CONTROL, None)),
     "scf.if": Traits(Role.CONTROL, 1),
     "san.call": Traits(Role.CONTROL, 0),
+    "san.fork": Traits(Role.CONTROL, 0),  # starts its region as a partition, which runs until a JOIN
     **_family("scf", "yield condition", Traits(Role.TERMINATOR, None)),
     **_family("cf", "br cond_br", Traits(Role.TERMINATOR, None)),
     **_family("tile", "return reduce.return scan.return map_elementwise.return", Traits(Role.TERMINATOR, None)),

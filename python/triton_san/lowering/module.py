@@ -27,7 +27,7 @@ from triton_san.target import Target
 _RULES = (
     *("arithmetic.integers", "arithmetic.floats", "arithmetic.functions", "arithmetic.ptx"),
     *("memory.accesses", "flow.loops", "flow.grid", "tiles.reductions", "tiles.dot", "tiles.shuffles"),
-    "tiles.buffers",
+    *("tiles.buffers", "flow.partitions"),
     *("inspection.following", "inspection.notices", "inspection.printing", "inspection.variables"),
 )
 for _name in _RULES:

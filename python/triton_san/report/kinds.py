@@ -178,7 +178,7 @@ ORDER_DEPENDENT_ATOMIC = _declare(
 ASYNC_RACE = _declare(
     "async-race",
     ERROR,
-    "Shared memory is used while an asynchronous operation on it has not been waited for.",
+    "Memory is used while an asynchronous operation or another partition may use it, or with no proxy fence.",
     TSAN,
     ASAN,
     two_sided=True,

@@ -221,6 +221,7 @@ _STATEMENTS: dict[str, Callable[[Prover, Op, Path], list[Known]]] = {
     "scf.while": loops.run_while,
     "scf.if": Prover._branch,
     "san.call": Prover._branch,
+    "san.fork": Prover._branch,
     "san.access": Prover._access,
     "san.hint": Prover._hint,
     "san.assume": Prover._assume,

@@ -13,7 +13,6 @@ from dataclasses import asdict, replace
 from triton_san.diagnosis.buffers import BufferFacts
 from triton_san.frontends.buffers.tiles import Axes, Axis, Tile, Tiles, axes_of, operation_for, shape_of
 from triton_san.frontends.buffers.variables import Variable
-from triton_san.ir.core import Value
 from triton_san.ir.types import Type
 from triton_san.ir.views import ALWAYS_ONE, ALWAYS_ZERO, axis_bits, bit_count
 
@@ -50,10 +49,13 @@ class Buffer:
         self._dimensions = [Axis(extent) for extent in extents]
         self._axes = tuple(axis for axis in self._dimensions if axis.extent > 1)
         self._shape = shape_of(self._axes)
-        self._data = Variable(Type(element, self._shape))
-        self._written = Variable(Type("i1", self._shape), only_rises=True)
-        self._data.set(tiles, tiles.constant(self._data.type, 0))
-        self._written.set(tiles, tiles.constant(self._written.type, int(is_zeroed)))
+        self._data = self._create(Type(element, self._shape), False)
+        self._written = self._create(Type("i1", self._shape), is_zeroed, only_rises=True)
+
+    def _create(self, type: Type, is_set: bool, only_rises: bool = False) -> Variable:
+        variable = Variable(type, only_rises)
+        variable.set(self.tiles, self.tiles.constant(type, int(is_set)))
+        return variable
 
     @property
     def lanes(self) -> int:
@@ -82,8 +84,8 @@ class Buffer:
         moving = [axis for axis, _ in stretches if axis]
         return stretches if len(set(moving)) == len(moving) else None
 
-    def _take(self, whole: Value, indices: Sequence[Tile]) -> Tile:
-        stretches = self._stretches(indices)
+    def _take(self, held: Variable, indices: Sequence[Tile]) -> Tile:
+        whole, stretches = held.get(self.tiles), self._stretches(indices)
         if stretches is None or any(start.number is None for _, start in stretches):
             lane = self.lane_of(indices)
             return Tile(self.tiles.pick(whole, lane), lane.axes)
@@ -98,7 +100,7 @@ class Buffer:
     def read(self, indices: Sequence[Tile], facts: BufferFacts, excused: Tile | None = None) -> Tile:
         """It needn't have been written in the lanes that are `excused`."""
         tiles = self.tiles
-        value, written = (self._take(variable.get(tiles), indices) for variable in (self._data, self._written))
+        value, written = (self._take(variable, indices) for variable in (self._data, self._written))
         written = tiles.each("arith.ori", [written, excused]) if excused else written
         axes = axes_of([value, written])
         operands = [tiles.spread(tile, axes) for tile in (value, written)]

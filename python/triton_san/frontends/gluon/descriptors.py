@@ -31,21 +31,27 @@ class Descriptor:
     def access(
         self, tiles: Tiles, operation: Operation, starts: list[Value], value: Value | None = None
     ) -> Value | None:
-        """What lies outside the descriptor's shape is skipped."""
-        self.claim(tiles, "stored" if value else "loaded", starts)
-        axes, inside = axes_for(self.block.shape), []
-        pointers = tiles.splat(self.base, self.block.shape)
+        """What lies outside the descriptor's shape is skipped. The first start may be a tile, with one for each row."""
+        rows = starts[0].type.shape
+        block = self.block.with_shape(rows + self.block.shape[len(rows) :])
+        lowest = tiles.reduce_all("arith.minsi", starts[0]) if rows else starts[0]
+        self.claim(tiles, "stored" if value else "loaded", [lowest, *starts[1:]])
+        axes, inside = axes_for(block.shape), []
+        pointers = tiles.splat(self.base, block.shape)
         for axis, start, extent, stride in zip(axes, starts, self.shape, self.strides, strict=True):
-            index = tiles.binary("add", tiles.convert(scalar(tiles, start), "i64"), tiles.position(axis))
+            if start.type.shape:
+                index = tiles.convert(Tile(start, (axis,)), "i64")
+            else:
+                index = tiles.binary("add", tiles.convert(scalar(tiles, start), "i64"), tiles.position(axis))
             inside += [tiles.test("ge", index, 0), tiles.test("lt", index, tiles.convert(scalar(tiles, extent), "i64"))]
             offset = index if axis is axes[-1] else tiles.binary("mul", index, scalar(tiles, stride))
             pointers = tiles.value("tile.addptr", [pointers, tiles.spread(offset, axes)], pointers.type)
         named = {"pointer": pointers, "mask": tiles.spread(tiles.all_of([*tiles.conditions, *inside]), axes)}
         if value:
-            named["value"] = tiles.reshape(value, self.block.shape)
+            named["value"] = tiles.reshape(value, block.shape)
         else:
             named["other"] = tiles.spread(self._padding(tiles), axes)
-        return access(tiles, operation, named, self.block)
+        return access(tiles, operation, named, block, pending=1, proxied=1)
 
     def claim(self, tiles: Tiles, event: str, more: list[Value]) -> None:
         """For checks/descriptors.py."""
@@ -62,10 +68,11 @@ class Descriptor:
         return tiles.choose(flag, tiles.like(zero, math.nan), zero) if zero.is_float else zero
 
 
-def access(tiles: Tiles, operation: Operation, named: dict[str, Value], type: Type) -> Value | None:
+def access(tiles: Tiles, operation: Operation, named: dict[str, Value], type: Type, **traits: int) -> Value | None:
+    """`traits` are fields of `abi.SiteTraits`."""
     types = [] if operation == Operation.STORE else [type]
     op = tiles.op("san.access", [], types, operation=operation, order="relaxed", scope="gpu", volatile=False)
-    op.named = named
+    op.named, op.attributes["traits"] = named, traits
     return op.result if types else None
 
 

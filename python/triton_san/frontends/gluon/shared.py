@@ -10,11 +10,13 @@ from functools import reduce
 
 from triton_san.abi import Async
 from triton_san.frontends.buffers.buffer import Buffer, check_indices
+from triton_san.frontends.buffers.events import BUFFER_SHIFT, announce
+from triton_san.frontends.buffers.memory import MemoryBuffer
 from triton_san.frontends.buffers.tiles import Axes, Axis, Tile, Tiles, shape_of
-from triton_san.frontends.gluon.views import Storage, View, dense_strides
-from triton_san.ir import views
+from triton_san.frontends.gluon.views import Storage, View
 from triton_san.ir.core import Value, constant_of
 from triton_san.ir.types import Type
+from triton_san.ir.views import bit_count
 
 
 def scalar(tiles: Tiles, value: Value) -> Tile:
@@ -27,13 +29,8 @@ def axes_for(shape: Sequence[int]) -> Axes:
 
 
 def allocate(tiles: Tiles, storage: Storage) -> None:
-    storage.buffer = Buffer(tiles, storage.element, [storage.bytes // Type(storage.element).size])
-
-
-def announce(tiles: Tiles, event: Async, *operands: Tile | int, **facts: object) -> None:
-    """See triton_san_async in the runtime. A lane of its own says whether the event happens."""
-    words = [tiles.convert(tiles.like(tiles.number("i64", 0), one), "i64").value for one in operands]
-    tiles.op("san.async", [tiles.all_of(tiles.conditions).value, *words], event=event, facts=facts)
+    sort = MemoryBuffer if storage.is_forked else Buffer
+    storage.buffer = sort(tiles, storage.element, [storage.bytes // Type(storage.element).size])
 
 
 @dataclass(frozen=True)
@@ -47,7 +44,7 @@ class Shared:
     @property
     def address(self) -> Tile:
         """A number that no other byte of shared memory has."""
-        return self.tiles.binary("add", self.tiles.convert(self.start, "i64"), self.view.storage.number << 32)
+        return self.tiles.binary("add", self.tiles.convert(self.start, "i64"), self.view.storage.number << BUFFER_SHIFT)
 
     @contextmanager
     def in_range(self, writes: bool) -> Iterator[None]:
@@ -62,12 +59,14 @@ class Shared:
 
     def announce(self, event: Async, *more: Tile | int) -> None:
         """Extents and strides are powers of two, so the bytes of a view differ in some bits alone."""
-        type, facts = self.view.type, asdict(self.view.storage.facts)
-        spans = (
-            ((1 << (n - 1).bit_length()) - 1) * step for n, step in zip(type.shape, self.view.strides, strict=True)
-        )
-        announce(
-            self.tiles, event, self.address, (sum(spans) + 1) * type.size - 1, *more, **facts, event_name=event.name
+        storage, varying = self.view.storage, (sum(self.view.lane_strides) + 1) * self.view.type.size - 1
+        facts = {**asdict(storage.facts), "event_name": event.name}
+        announce(self.tiles, event, self.address, varying, *more, placement=storage.placement, **facts)
+
+    def moved(self, indices: Sequence[Tile]) -> Tile:
+        """The byte at which an element lies. The indices of the last axes may be left out."""
+        return self.tiles.binary(
+            "add", self.start, self.tiles.binary("mul", self._offset(indices), self.view.type.size)
         )
 
     def _parts(self, offset: Tile, multiple: int = 1) -> list[list[Tile]]:
@@ -79,8 +78,15 @@ class Shared:
         return [[tiles.binary("add", lane, part)] for part in range(count)]
 
     def _offset(self, indices: Sequence[Tile]) -> Tile:
-        terms = (self.tiles.binary("mul", index, step) for index, step in zip(indices, self.view.strides, strict=True))
-        return reduce(lambda left, right: self.tiles.binary("add", left, right), terms)
+        tiles, shape, terms = self.tiles, self.view.type.shape, []
+        for axis, (index, strides) in enumerate(zip(indices, self.view.strides, strict=False)):
+            first = strides[0] if strides else math.prod(shape[axis + 1 :])
+            if all(stride == first << bit for bit, stride in enumerate(strides)):
+                terms.append(tiles.binary("mul", index, first))
+                continue
+            for bit, stride in enumerate(strides):
+                terms.append(tiles.binary("mul", tiles.binary("and", tiles.binary("shr", index, bit), 1), stride))
+        return reduce(lambda left, right: tiles.binary("add", left, right), terms)
 
     def _read(self, parts: list[list[Tile]], axes: Axes) -> Value:
         tiles, storage = self.tiles, self.view.storage
@@ -94,11 +100,10 @@ class Shared:
             storage.buffer.write(part, self.tiles.reinterpret(bits, storage.element))
 
     def _order(self) -> list[int] | None:
-        """Its axes from the outermost in memory, if it has no gaps."""
-        shape, strides = self.view.type.shape, self.view.strides
-        order = sorted(range(len(shape)), key=lambda axis: -strides[axis])
-        dense = zip(order, dense_strides(tuple(shape[axis] for axis in order)), strict=True)
-        return order if all(shape[axis] == 1 or strides[axis] == stride for axis, stride in dense) else None
+        """The bit of an element's place in memory that each bit of a lane gives, if the view has no gaps."""
+        strides = self.view.lane_strides
+        is_whole = sorted(strides) == [1 << bit for bit in range(len(strides))]
+        return list(map(bit_count, strides)) if is_whole else None
 
     def load(self) -> Value:
         tiles, shape = self.tiles, self.view.type.shape
@@ -107,7 +112,7 @@ class Shared:
             return self.gather(list(map(tiles.position, axes)), axes)
         row = Axis(math.prod(shape))
         flat = self._read(self._parts(tiles.position(row), row.size), (row,))
-        return tiles.arrange(flat, shape, views.permute(shape, [order.index(axis) for axis in range(len(shape))]))
+        return tiles.arrange(flat, shape, [order.index(bit) for bit in range(len(order))])
 
     def store(self, value: Value) -> None:
         tiles, shape = self.tiles, self.view.type.shape
@@ -116,8 +121,7 @@ class Shared:
             return self.scatter(list(map(tiles.position, axes)), Tile(value, axes))
         row = Axis(math.prod(shape))
         axes = (row,) * (row.extent > 1)
-        flat = tiles.arrange(value, shape_of(axes), views.permute([shape[axis] for axis in order], order))
-        self._write(self._parts(tiles.position(row), row.size), Tile(flat, axes))
+        self._write(self._parts(tiles.position(row), row.size), Tile(tiles.arrange(value, shape_of(axes), order), axes))
 
     def gather(self, indices: Sequence[Tile], axes: Axes) -> Value:
         return self._read(self._parts(self._offset(indices)), axes)

@@ -15,12 +15,12 @@ from typing import Any
 import triton.language as tl
 from triton._C.libtriton import ir, nvidia, passes
 
-from triton_san.frontends.triton import lines
+from triton_san.frontends.triton import layouts, lines
 from triton_san.frontends.triton.descriptors import MAKES_ATTRIBUTE, DescriptorSemantic
 from triton_san.frontends.triton.normalize import EXTREME_PREFIX, HINT_PREFIX
 from triton_san.frontends.triton.parser import FUNCTIONS_ATTRIBUTE
 from triton_san.frontends.triton.stepping import SteppingGenerator
-from triton_san.ir.core import UNSIGNED_ATTRIBUTE, Frame, SourceFunction, UnsupportedError
+from triton_san.ir.core import UNSIGNED_ATTRIBUTE, SourceFunction
 from triton_san.patching import Patches
 
 _NOTES_KEY = "triton_san"
@@ -109,6 +109,7 @@ def _is_block_pointer(value: Any) -> bool:
 class _Generator(SteppingGenerator):
     caller_context: Any
     semantic: Any
+    specialized_at: Any = None
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -154,6 +155,18 @@ class _Generator(SteppingGenerator):
             self._mark(marker)
         return result
 
+    def _call_partitions(self, *call: Any) -> Any:
+        """Triton loses the line of a `warp_specialize` whenever it moves to the next partition."""
+        self.specialized_at = self.builder.get_loc()
+        result = super().call_Function(*call)
+        self.specialized_at = None
+        return result
+
+    def call_JitFunction(self, *args: Any, **kwargs: Any) -> Any:
+        if self.specialized_at:
+            self.builder.set_loc(self.specialized_at)
+        return super().call_JitFunction(*args, **kwargs)
+
     def visit_BinOp(self, node: ast.BinOp) -> Any:
         # In `a * b * c` both products start at `a`, so the outer one is placed where the inner one ends.
         if self.notes and isinstance(node.left, ast.BinOp) and node.left.end_lineno and node.left.end_col_offset:
@@ -186,10 +199,8 @@ class _Generator(SteppingGenerator):
         # Triton gives a body only to those of libdevice's portable names that it finds as globals or attributes.
         if self.notes and (bodies := module_map().get(getattr(fn, "__module__", ""))):
             fn = getattr(bodies, fn.__name__)
-        if self.notes and self.is_gluon and getattr(fn, "__name__", "") == "warp_specialize":  # which loses its line
-            line, column = self.begin_line + node.lineno, self._indent() + node.col_offset + 1
-            place = Frame(self.jit_fn.__name__, self.file_name, line, column)
-            raise UnsupportedError("Gluon's warp specialisation", (place,))
+        if self.notes and self.is_gluon and getattr(fn, "__name__", "") == "warp_specialize":
+            return self._call_partitions(node, fn, args, kws)
         if self.notes and fn is tl.map_elementwise:
             return self._call_mapped(node, fn, args, kws)
         return super().call_Function(node, fn, args, kws)
@@ -232,7 +243,7 @@ def simplify(module: Any) -> Any:
 
 
 def simplify_gluon(module: Any) -> Any:
-    """Layouts are resolved only for the errors that a GPU's compiler would raise."""
+    """Also resolves the layouts, and notes what follows from them."""
     manager = ir.pass_manager(module.context)
     passes.gluon.add_inliner(manager)
     passes.gluon.add_infer_coalesced_encodings(manager)
@@ -241,6 +252,9 @@ def simplify_gluon(module: Any) -> Any:
     passes.common.add_cse(manager)
     passes.common.add_symbol_dce(manager)
     manager.run(module, "triton-san")
+    if target := re.search(r'ttg\.target = "cuda:(\d+)"', str(module)):
+        layouts.place_buffers(module, int(target[1]))
+    layouts.note_owners(module)
     return module
 
 

@@ -7,9 +7,12 @@ from dataclasses import replace
 
 from triton_san.abi import Operation
 from triton_san.frontends.amd import buffers
+from triton_san.frontends.buffers.events import announce_beginning
+from triton_san.frontends.gluon.partitions import specialize
 from triton_san.frontends.triton.lines import gather_lines
 from triton_san.frontends.triton.markers import read_markers
 from triton_san.frontends.triton.parser import parse
+from triton_san.frontends.triton.proxies import mark_proxied, take_ordering
 from triton_san.ir import views
 from triton_san.ir.core import Block, Builder, Kernel, Op, Region, Stack, Successor, Value, walk
 from triton_san.ir.rewrite import Rewrite, rewrite
@@ -60,6 +63,8 @@ def _add_access(builder: Builder, op: Op, operation: Operation, operands: Sequen
         scope=_SCOPES[op.attributes.get("scope", 1)],
         facts=dict(op.attributes.get("facts", {})),
     )
+    if op.attributes.get("owners"):
+        access.attributes["traits"] = {"owners": op.attributes["owners"]}
     access.named = dict(zip(_ACCESSES[op.name][1], operands, strict=False))
     return access.results
 
@@ -163,6 +168,8 @@ _RULES: dict[str, Rewrite] = {
     "tt.atomic_poll": _poll,
     "tt.split": _split,
     "tt.print": _print,
+    "tt.elementwise_inline_asm": take_ordering,
+    "ttg.warp_specialize": specialize,
     "arith.select": _select,
     "arith.remf": lambda _, op: op.attributes.update(rounds_quotient=True),
     "arith.constant": _constant,
@@ -212,7 +219,9 @@ def read_kernel(text: str) -> Kernel:
     symbol = entry.attributes["sym_name"]
     kernel = Kernel(sources[-1].name if sources else symbol, entry.stack, entry.regions[0], sources, symbol)
     if counts := dict(_GLUON_COUNTS.findall(text)):
-        from triton_san.frontends.gluon.operations import translate
+        from triton_san.frontends.gluon.translation import translate
 
         translate(kernel, int(counts["warps"]), int(counts["ctas"]))
+    mark_proxied(kernel)
+    announce_beginning(kernel)
     return kernel

@@ -13,6 +13,8 @@ from triton_san.ir.core import Block, Op, Region, SourceFunction, Successor, Uns
 from triton_san.ir.types import FLOAT_FORMATS, Type
 
 FUNCTIONS_ATTRIBUTE = "triton_san.functions"
+OWNERS_ATTRIBUTE = "triton_san.owners"  # see layouts.py
+ACCESSES = ("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas")
 
 T = TypeVar("T")
 
@@ -262,6 +264,9 @@ def parse(text: str) -> tuple[list[Op], list[SourceFunction]]:
     notes = json.loads(module.attributes.get(FUNCTIONS_ATTRIBUTE, "{}"))
     functions = [SourceFunction(**function) for function in notes.get("functions", ())]
     locations = Locations(parser.aliases, functions, notes.get("columns_count_from_zero", False))
+    accesses = (owner for owner, _ in parser.located if isinstance(owner, Op) and owner.name in ACCESSES)
+    for access, owners in zip(accesses, json.loads(module.attributes.get(OWNERS_ATTRIBUTE, "[]")), strict=False):
+        access.attributes["owners"] = owners
     for owner, location in parser.located:
         stack, name = locations.resolve(location)
         if isinstance(owner, Op):

@@ -9,7 +9,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from triton_san.abi import IMPORTS_SYMBOL
+from triton_san.abi import IMPORTS_SYMBOL, PARTITION_POSITION
 from triton_san.analysis.wraps import Wraps
 from triton_san.description import KernelSite
 from triton_san.ir.core import Kernel, Op, Stack, UnsupportedError, Value
@@ -61,6 +61,7 @@ class FunctionState:
         self.destinations: dict[Value, Buffer] = {}  # where a loop would like a result to be put
         self.loop_counts: dict[ir.Value | None, int] = {}
         self.exits: list[Callable[[Op], None]] = []  # how each enclosing region ends, innermost last
+        self.partitions: dict[int, ir.Block] = {}  # where each enters the function, but the first
         self.stack: Stack = kernel.stack
         self.arena = Arena()
         self.sites: list[KernelSite] = []
@@ -72,7 +73,13 @@ class FunctionState:
     def finish(self) -> int:
         """Returns the bytes of scratch memory that a program needs."""
         self._base.indices[0] = llvm.i64(self.arena.most_temporaries)
-        self._prologue.branch(self._start)
+        if self.partitions:
+            number = self._prologue.read(self._prologue.offset(self.position, llvm.I32, PARTITION_POSITION), llvm.I32)
+            choice = self._prologue.switch(number, self._start)
+            for partition, block in self.partitions.items():
+                choice.add_case(partition, block)
+        else:
+            self._prologue.branch(self._start)
         self._import_table.value_type = ir.ArrayType(llvm.POINTER, len(self.imports) + 1)
         self._import_table.initializer = ir.Constant(self._import_table.value_type, None)
         self._import_table.storage_class = "protected"

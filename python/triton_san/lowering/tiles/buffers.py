@@ -37,7 +37,39 @@ def _scatter(function: Function, op: Op) -> None:
         function.define(result, buffer)
 
 
-@statement("san.shadow")
+@statement("san.shadow", "san.memory")
 def _shadow(function: Function, op: Op) -> None:
     with function.each_lanes(op.result.type.lanes) as lanes:
         lanes.store(function.result_buffer(op.result), llvm.constant(lanes.type(op.result.type), 0))
+
+
+@statement("san.peek", "san.poke")
+def _move_runs(function: Function, op: Op) -> None:
+    """A run that doesn't lie inside the memory is not written, and the first run is read in its place."""
+    builder, (memory, starts, *given) = function.builder, op.operands
+    type, element = (given or op.results)[0].type, llvm.memory_type(memory.type)
+    run = type.lanes // starts.type.lanes
+    whole, firsts = function.in_memory(memory), function.in_memory(starts)
+    tile = function.in_memory(given[0]) if given else function.allocate(type)
+
+    def copy(number: ir.Value, start: ir.Value) -> None:
+        inside = builder.offset(whole.pointer, element, start)
+        outside = builder.offset(tile.pointer, element, builder.mul(number, llvm.i64(run)))
+        source, target = (outside, inside) if given else (inside, outside)
+        with function.each_lanes(run) as lanes:
+            moved = builder.read(
+                builder.offset(source, element, lanes.index or 0), llvm.vector_of(element, lanes.width)
+            )
+            lanes.store(llvm.Buffer(target), moved)
+
+    with builder.loop(starts.type.lanes) as index:
+        number = index or llvm.i64(0)
+        start = builder.sext(builder.read(builder.offset(firsts.pointer, llvm.I32, number), llvm.I32), llvm.I64)
+        fits = builder.icmp_unsigned("<=", start, llvm.i64(memory.type.lanes - run))
+        if given:
+            with builder.if_then(fits):
+                copy(number, start)
+        else:
+            copy(number, builder.select(fits, start, llvm.i64(0)))
+    if op.results:
+        function.define(op.result, tile)
