@@ -156,13 +156,18 @@ def in_launch(launch: LaunchFacts, finding: Finding, count: int = 1) -> Finding:
     return replace(finding, count=count, notes=notes, grid=grid, constants=launch.constants, launched_at=user_frame())
 
 
-def explain(launch: LaunchFacts, faults: Sequence[Fault[object]]) -> Iterator[tuple[Finding, Callable[[], str | None]]]:
-    """Each finding, and a way to get the sanitizer runtime's own report of it."""
+def explain(
+    launch: LaunchFacts,
+    faults: Sequence[Fault[object]],
+    follow: Callable[[LaunchFacts, Fault[object], Finding], Finding] | None = None,
+) -> Iterator[tuple[Finding, Callable[[], str | None]]]:
+    """Each finding, and a way to get the sanitizer runtime's own report of it. `follow` adds a finding's trail."""
     findings = [fault_facts(fault.name).explain(launch, fault) for fault in faults]
     for fault, finding in zip(faults, findings, strict=True):
         explainer = fault_facts(fault.name)
         if finding:
             finding = finding.with_derailed(filter(None, findings))
+            finding = follow(launch, fault, finding) if follow else finding
             yield in_launch(launch, finding, fault.count), partial(explainer.confirm, launch, fault)
         if implied := explainer.implies(launch, fault):
             yield in_launch(launch, implied, fault.count), lambda: None

@@ -38,7 +38,7 @@ def _read_markers(item: pytest.Item) -> tuple[set[str], set[str]]:
 
 
 def _describe(findings: list[Finding], is_brief: bool) -> str:
-    """A suite gets a line for each cause, since the command's own report follows. A few tests get it all."""
+    """The command's own report follows, so a line for each cause will do, unless they alone fail one of a few tests."""
     causes, style = by_cause(findings), text.Style()
     if is_brief:
         return "\n".join(text.one_line(cause.lead, style, cause.followers) for cause in causes)
@@ -103,7 +103,7 @@ class Judge:
         delivered = self._mailbox.collect()
         self._awaited -= {finding.kind for finding in delivered}
         findings = [finding for finding in delivered if finding.kind not in self._excused]
-        shown = _describe(findings, is_brief=item.session.testscollected > _FEW_TESTS)
+        shown = _describe(findings, is_brief=bool(call.excinfo) or item.session.testscollected > _FEW_TESTS)
 
         if call.excinfo is None and any(map(self._fails_a_test, findings)):
             _fail(call, shown)

@@ -1,11 +1,21 @@
 """Replaces operations by others."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from triton_san.ir.core import Builder, Op, Region, Value, substitute
+from triton_san.ir.core import Block, Builder, Op, Region, Value, substitute
+from triton_san.ir.traits import CONTROL
 
 # Builds the replacement and returns its results, or None to keep the operation, changed or not.
 Rewrite = Callable[[Builder, Op], Value | Sequence[Value] | None]
+
+
+def program_blocks(region: Region) -> Iterator[Block]:
+    """Yields all blocks but those of combiners, which run for each lane."""
+    for block in region:
+        yield block
+        for op in block.ops:
+            for inner in op.regions if op.name in CONTROL else ():
+                yield from program_blocks(inner)
 
 
 def rewrite(region: Region, rules: Mapping[str, Rewrite]) -> None:

@@ -1,5 +1,7 @@
 """Launches a compiled kernel of any language, and has a supervisor take over unless it ends at once and clean."""
 
+from __future__ import annotations
+
 import os
 import struct
 import threading
@@ -19,7 +21,7 @@ from triton_san.launch.arguments import Packer, Parameter, tensor_facts
 from triton_san.launch.events import Grid, Launch
 from triton_san.launch.loader import LoadedKernel
 from triton_san.launch.repeats import Repeats
-from triton_san.launch.supervision import LaunchSupervisor, PartialRun
+from triton_san.launch.supervision import Follow, LaunchSupervisor, PartialRun
 from triton_san.process import runtime
 from triton_san.report.recorder import recorder
 from triton_san.target import PLAIN, KernelVariant, Target
@@ -85,7 +87,7 @@ class Executable:
         root = description.functions[-1] if description.functions else None
         self.label = f"{description.name} ({root.file if root else ''}:{root.line if root else 0})"
 
-    def derive(self, name: object, read: Callable[[], Kernel]) -> "Executable":
+    def derive(self, name: object, read: Callable[[], Kernel]) -> Executable:
         """A changed kernel with the same parameters. The `repr` of `name` must tell it from other changes.
 
         Under `all` it has only asan's checks, since its races need not be the original's.
@@ -95,7 +97,7 @@ class Executable:
         target = replace(self.target, tool=self.target.tool & Tool.ASAN or self.target.tool)
         return Executable(build(target)[1], self._parameters, target, build, self.constants)
 
-    def with_recording(self, name: object, read: Callable[[], Kernel]) -> "Executable":
+    def with_recording(self, name: object, read: Callable[[], Kernel]) -> Executable:
         """Like `derive`, for a kernel that only shows more of its values, and so keeps every check."""
         assert self.source
         source = replace(self.source, key=keys.digest(self.source.key, name), read=read)
@@ -139,10 +141,26 @@ class Executable:
             if self.target.tool and not part:
                 recorder.count_launch(self.label)
             if self._execute(kernel, grid, words, arguments, part):
-                self._execute(self._load(variant._replace(replay=True)), grid, words, arguments, part)
+                self._replay(variant._replace(replay=True), grid, words, arguments, part)
+
+    def _replay(
+        self, variant: KernelVariant, grid: Grid, words: list[int], arguments: Sequence[Any], part: PartialRun | None
+    ) -> None:
+        from triton_san.launch.tape.following import follow_replayed
+
+        def replay(build: Executable, part: PartialRun | None, follow: Follow | None = None) -> None:
+            build._execute(build._load(variant), grid, words, arguments, part, follow)
+
+        replay(self, part, None if part else partial(follow_replayed, self, replay))
 
     def _execute(
-        self, kernel: LoadedKernel, grid: Grid, words: list[int], arguments: Sequence[Any], part: PartialRun | None
+        self,
+        kernel: LoadedKernel,
+        grid: Grid,
+        words: list[int],
+        arguments: Sequence[Any],
+        part: PartialRun | None,
+        follow: Follow | None = None,
     ) -> bool:
         """Returns whether a check asks for a replay."""
         packed = _packing(len(words))(kernel.address, *grid, *(part.programs if part else _ALL_PROGRAMS), *words)
@@ -152,12 +170,18 @@ class Executable:
             status = library.launch(packed)
         finally:  # Ctrl-C may come before the status is in hand
             if status != _CLEAN or self.target.instrument_all:
-                needs_replay = self._supervise(status, kernel, grid, arguments, part)
+                needs_replay = self._supervise(status, kernel, grid, arguments, part, follow)
             kernel.coverage.collect()
         return needs_replay
 
     def _supervise(
-        self, status: int | None, kernel: LoadedKernel, grid: Grid, arguments: Sequence[Any], part: PartialRun | None
+        self,
+        status: int | None,
+        kernel: LoadedKernel,
+        grid: Grid,
+        arguments: Sequence[Any],
+        part: PartialRun | None,
+        follow: Follow | None,
     ) -> bool:
         library, faults, key = runtime.library(), None, None
         storages = self.packer.storages(arguments)
@@ -168,7 +192,7 @@ class Executable:
                 library.release()
                 events.faults_found.emit(kernel.description, known, storages)
                 return False
-        supervisor = LaunchSupervisor(self, self.facts_of(grid, arguments, kernel.description), part)
+        supervisor = LaunchSupervisor(self, self.facts_of(grid, arguments, kernel.description), part, follow)
         with recorder.tally() as tally:
             supervisor.finish(is_interrupted=status is None, taken=faults)
         events.faults_found.emit(kernel.description, supervisor.last_faults, storages)

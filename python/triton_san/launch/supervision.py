@@ -15,6 +15,7 @@ from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.diagnosis.standing import describe_interruption
 from triton_san.process import runtime
 from triton_san.process.progress import Progress
+from triton_san.report.finding import Finding
 from triton_san.report.recorder import recorder
 
 if TYPE_CHECKING:
@@ -36,6 +37,10 @@ class PartialRun:
     programs: tuple[int, int] = (0, 0)  # the address and the count of the numbers of those to run, if not all
 
 
+# Adds to a fault's finding by running the kernel again, and so is called only once the launch has been released.
+Follow = Callable[[LaunchFacts, Fault[object], Finding], Finding]
+
+
 def _is_paused() -> bool:
     return runtime.library().status() == Status.PAUSED
 
@@ -49,8 +54,10 @@ def _is_paused_after(listener: Callable[[], None] | None) -> bool:
 class LaunchSupervisor:
     """Sees one launch to its end. The checks load only now, since a clean run with a warm cache does without them."""
 
-    def __init__(self, executable: Executable, launch: LaunchFacts, part: PartialRun | None) -> None:
-        self._launch = launch
+    def __init__(
+        self, executable: Executable, launch: LaunchFacts, part: PartialRun | None, follow: Follow | None = None
+    ) -> None:
+        self._launch, self._follow = launch, follow
         self.last_faults: list[Fault[object]] = []  # those of its end, with the ones that yield to a graver one
         self._label, self._part = executable.label, part
         self._is_watched = bool(executable.target.tool) or not settings.current().tool
@@ -70,7 +77,10 @@ class LaunchSupervisor:
             while _is_paused():
                 library.resume()
             try:
-                self._report(taken or library.take_faults())
+                taken = taken or library.take_faults()
+                if self._follow:
+                    library.release()
+                self._report(taken)
             finally:
                 library.release()
         if self._halts:
@@ -87,7 +97,8 @@ class LaunchSupervisor:
             while not (self._halts or self._is_stopped) and _is_paused_after(on_pause.get()):
                 if limit and seconds >= limit:
                     return self._time_out(limit)
-                self._report(library.take_faults())
+                if not self._follow:
+                    self._report(library.take_faults())
                 if not on_pause.get():
                     progress.show(f"{library.programs_started()} of {prod(self._launch.grid)} programs started")
                 start = time.monotonic()
@@ -111,5 +122,5 @@ class LaunchSupervisor:
         if self._part:
             self._is_stopped |= self._part.receive(self._launch, faults, has_ended)
         elif self._is_watched:
-            for finding, ask_sanitizer in checks.explain(self._launch, faults):
+            for finding, ask_sanitizer in checks.explain(self._launch, faults, self._follow):
                 self._halts |= recorder.submit(finding, ask_sanitizer)

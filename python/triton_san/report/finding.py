@@ -47,6 +47,7 @@ class TrailStep:
 
     frame: Frame
     text: str  # such as "p[0, 0] = NaN, from qk[0, 0] = -inf and m[0] = -inf"
+    passes_on: bool = False  # it only hands on a NaN that it was given
 
 
 @dataclass(frozen=True)

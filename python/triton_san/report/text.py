@@ -19,7 +19,7 @@ _TESTS_NAMED = 3
 _LINES_LISTED = 20
 _FOLLOWERS_LISTED = 4
 _STEPS_SHOWN = 8
-_WIDEST_CODE = 60
+_WIDEST_CODE = 52
 
 
 @dataclass(frozen=True)
@@ -112,12 +112,11 @@ def _excerpt(site: Site, margin: str, accent: str, style: Style) -> list[str]:
 
 
 def _trail(finding: Finding, margin: str) -> list[str]:
-    """The first and the last steps, as the middle of a long trail mostly passes a value on."""
-    steps, half = finding.trail, _STEPS_SHOWN // 2
+    """A long trail first loses the lines that only pass a NaN on, and then its end."""
+    spare = [step for step in finding.trail[1:] if step.passes_on][: max(len(finding.trail) - _STEPS_SHOWN, 0)]
+    steps = [step for step in finding.trail if step not in spare][:_STEPS_SHOWN]
     if not steps:
         return []
-    left_out = len(steps) - _STEPS_SHOWN if len(steps) > _STEPS_SHOWN + 1 else 0
-    steps = [*steps[: half - 1], *steps[half - 1 + left_out :]]
     codes = [printable(step.frame.source.strip()) for step in steps]
     codes = [code if len(code) <= _WIDEST_CODE else f"{code[: _WIDEST_CODE - 3]}..." for code in codes]
     digits, width = max(len(str(step.frame.line)) for step in steps), max(map(len, codes))
@@ -125,8 +124,9 @@ def _trail(finding: Finding, margin: str) -> list[str]:
         f"{margin}   {step.frame.line:>{digits}} | {code:{width}}  {printable(step.text)}"
         for step, code in zip(steps, codes, strict=True)
     ]
-    rows[half - 1 : half - 1] = [f"{margin}   ... {left_out} more lines, which --html shows"] if left_out else []
-    return [f"{margin} = following the first such element back:", *rows]
+    left_out = len(finding.trail) - len(steps)
+    more = f" ({counted(left_out, 'more line')} in --html and --json)" if left_out else ""
+    return [f"{margin} = following the first such element back{more}:", *rows]
 
 
 def _beneath(finding: Finding, followers: Sequence[Finding], margin: str) -> list[str]:

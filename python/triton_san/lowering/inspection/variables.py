@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 from llvmlite import ir
 
-from triton_san.ir.core import Block, Builder, Frame, Kernel, Op, Region, Stack, Value, walk
-from triton_san.ir.traits import CONTROL
+from triton_san.ir.core import Builder, Frame, Kernel, Op, Stack, Value, walk
+from triton_san.ir.rewrite import program_blocks
 from triton_san.ir.types import Type
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.function import Function
@@ -78,15 +78,6 @@ def _marker(value: Value, name: str, stack: Stack, argument: int = 0) -> Op:
     return Op("san.variable", [value], [], {"name": name, "argument": argument}, stack)
 
 
-def _blocks(region: Region) -> Iterator[Block]:
-    """All but those of combiners, which run for each lane."""
-    for block in region:
-        yield block
-        for op in block.ops:
-            for inner in op.regions if op.name in CONTROL else ():
-                yield from _blocks(inner)
-
-
 def _results(found: _Statement, ops: list[Op], users: dict[Value, list[Op]]) -> Iterator[tuple[Op, Value, str]]:
     inside = {inner for op in ops for region in op.regions for inner in walk(region)}.union(ops)
     leaving = [op for op in ops if any(not inside.issuperset(users[result]) for result in op.results)]
@@ -110,7 +101,7 @@ def _loop_markers(found: _Statement, loop: Op) -> list[Op]:
 
 def mark_variables(kernel: Kernel) -> None:
     """Adds a `san.variable` wherever a variable gets a value. Later rewrites keep its operand right."""
-    source, blocks = _Source(kernel), list(_blocks(kernel.body))
+    source, blocks = _Source(kernel), list(program_blocks(kernel.body))
     users: dict[Value, list[Op]] = defaultdict(list)
     for op in walk(kernel.body):
         for value in op.inputs:
