@@ -8,7 +8,7 @@ from typing import Any
 from triton.compiler.errors import CompileTimeAssertionFailure
 
 from triton_san.ir.core import UnsupportedError
-from triton_san.patching import Patches
+from triton_san.patching import Patches, collector
 from triton_san.process.progress import ticking
 from triton_san.report.recorder import recorder
 
@@ -36,7 +36,7 @@ def step(name: str | None = None) -> Iterator[None]:
     """A part of the compile of a kernel, by default this thread's latest. The program may swallow an error."""
     name = name or str(getattr(_latest, "name", "a kernel"))
     try:
-        with ticking(name, "compiling"):
+        with ticking(name, "compiling"), collector.paused():  # its objects die young, unless a pass promotes them
             yield
     except Exception as error:
         causes: list[BaseException] = [error]

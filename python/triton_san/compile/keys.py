@@ -10,6 +10,10 @@ import triton
 import triton_san
 from triton_san.installation import native_file
 
+# An edit in one of these packages can't change a kernel's code. Two modules of `report` choose its checks.
+_BYSTANDERS = ("boot", "cli", "device", "entry", "explore", "hooks", "isolation", "report")
+_CHOOSERS = ("report/kinds.py", "report/suppressions.py")
+
 
 def digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode(errors="replace")).hexdigest()
@@ -26,8 +30,10 @@ def toolchain_key() -> str:
     ours, theirs = Path(triton_san.__file__).parent, Path(triton.__file__).parent
     stamped = [native_file("triton-san-compile"), *theirs.glob("_C/libtriton*.so")]
     stamped += [path for folder in ("compiler", "language") for path in (theirs / folder).rglob("*.py")]
+    packages = [path for path in ours.iterdir() if path.name not in _BYSTANDERS]
+    sources = [*ours.glob("*.py"), *(path for one in packages for path in one.rglob("*.py"))]
     return digest(
         triton.__version__,
-        [hashlib.sha256(path.read_bytes()).digest() for path in sorted(ours.rglob("*.py"))],
+        [hashlib.sha256(path.read_bytes()).digest() for path in (*sorted(sources), *map(ours.joinpath, _CHOOSERS))],
         [(str(path), _stamp(path)) for path in sorted(stamped)],
     )

@@ -5,6 +5,7 @@ from importlib import import_module
 
 from triton_san import settings
 from triton_san.host import compiled, knobs
+from triton_san.patching import collector
 from triton_san.patching.imports import after_import, before_import, import_without_collecting
 
 
@@ -12,6 +13,7 @@ def _adapt_torch() -> None:
     from triton_san import checks
     from triton_san.hooks import allocations, backward, calls
 
+    collector.skip_existing_objects()  # they are mostly torch's own, and no tensor is among them yet
     chosen = settings.current()
     if chosen.cuda:
         from triton_san.device.install import install
@@ -64,9 +66,8 @@ def _adapt_tilelang() -> None:
 @cache
 def activate() -> None:
     knobs.patches.apply()
-    import_without_collecting("torch")
-    import_without_collecting("triton")
-    import_without_collecting("tilelang")
+    for name in ("torch", "torch._dynamo", "triton", "tilelang"):
+        import_without_collecting(name)
     if settings.current().cuda:
         before_import("torch", _load_without_driver)
     after_import("ipykernel.zmqshell", _adapt_notebook)

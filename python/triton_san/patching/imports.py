@@ -1,6 +1,5 @@
 """Runs code when a module has been imported, without importing it."""
 
-import gc
 import importlib.util
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -9,6 +8,8 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from triton_san.patching import collector
 
 
 class _Watcher:
@@ -102,21 +103,7 @@ def before_import(name: str, callback: Callable[[], object]) -> None:
     _watch(_Watcher(name, lambda: None, tell_first))
 
 
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            if not gc.get_freeze_count():  # the round trip moves every object to the oldest generation
-                gc.freeze()
-                gc.unfreeze()
-            gc.enable()
-
-
 def import_without_collecting(name: str) -> None:
-    """A large import makes almost no garbage, and looking for it is slow in a sanitizer's sparse heap."""
+    """A large import makes almost no garbage, so none is looked for while it lasts."""
     if name not in sys.modules:
-        _watch(_Watcher(name, lambda: None, _collector_paused))
+        _watch(_Watcher(name, lambda: None, collector.paused))

@@ -18,9 +18,10 @@ ACCESSES = ("tt.load", "tt.store", "tt.atomic_rmw", "tt.atomic_cas")
 
 T = TypeVar("T")
 
-_STRING = r'"(?:[^"\\]|\\.)*"'
-_PLAIN_TYPE = r"(?:tensor|!tt\.ptr)<(?:\w|!tt\.ptr<\w+>)*>"  # most of a module's text, so it is taken whole
-_TOKEN = re.compile(rf"//[^\n]*|({_STRING}|{_PLAIN_TYPE}|->|[%^#@!]?[-\w$.+]+(?:#\d+)?|\S)")
+_STRING = r'"[^"\\]*(?:\\.[^"\\]*)*"'  # a group that repeats for each character would allocate for each
+_PLAIN_TYPE = r"(?:tensor|!tt\.ptr)<\w*(?:!tt\.ptr<\w+>)?>"  # most of a module's text, so it is taken whole
+# The commonest tokens come first. Taking the spaces too saves a failed match at each, which is slow under ASan.
+_TOKEN = re.compile(rf"\s*([(),:=<>{{}}]|{_PLAIN_TYPE}|->|[%^#@!]?[-\w$.+]+(?:#\d+)?|{_STRING}|//[^\n]*|\S)")
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 _ESCAPE = re.compile(rb"\\([0-9A-Fa-f]{2}|.)")
 _NUMBER = re.compile(r"-?\d")
@@ -60,7 +61,7 @@ def _bits(literal: str, type: Type) -> int:
 
 class _Parser:
     def __init__(self, text: str) -> None:
-        self.tokens = [token for token in _TOKEN.findall(text) if token] + [""]
+        self.tokens = [token for token in _TOKEN.findall(text) if token[:2] != "//"] + [""]
         self.position = 0
         self.values: dict[str, Value] = {}
         self.awaited: set[str] = set()  # used, but not yet defined
