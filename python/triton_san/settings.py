@@ -46,6 +46,7 @@ class Settings:
     explore_table: dict[str, Any] = field(default_factory=dict)  # see explore/engine/limits.py
     input: str | None = None  # see explore/engine/variant.py
     eager: bool = False
+    smallest_cases: bool = False
 
     @property
     def tools(self) -> tuple[str, ...]:

@@ -155,6 +155,11 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         help="check each launch against these cards' shared memory and other limits",
     )
     add("--autotune", choices=("all", "first"), default="all", help="which autotune configs to check (all)")
+    add(
+        "--smallest-cases",
+        action="store_true",
+        help="of each pytest function, run only the smallest parameter sets that reach its options and types",
+    )
     add("--timeout", type=_seconds, metavar="SECONDS", help="end a launch that runs for longer, and report it")
     add("--eager", action="store_true", help="run torch.compile's functions eagerly, and check none of its kernels")
     add("--halt", action="store_true", help="end the command at the first error")

@@ -20,6 +20,10 @@ def pytest_configure(config: pytest.Config) -> None:
         judge = Judge()
         config.pluginmanager.register(judge, "triton-san-judge")
         config.add_cleanup(judge.close)
+        if chosen.smallest_cases:
+            from triton_san.host.smallest_cases import CaseSelector
+
+            config.pluginmanager.register(CaseSelector(), "triton-san-cases")
         if chosen.explore or chosen.input:
             import_module("triton")  # first, since that applies patches from modules that the plugin imports
             config.pluginmanager.import_plugin("triton_san.explore.runners.pytest.plugin")
