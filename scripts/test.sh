@@ -55,6 +55,7 @@ under_both_tools() {
 
 packages=()
 have gdb || packages+=(gdb)
+have chromium || ! grep -qsx ID=debian /etc/os-release || packages+=(chromium) # Ubuntu's is a snap
 [[ $llvm != /usr/lib/llvm-* || -x $llvm/bin/clang-format ]] || packages+=("clang-format-${llvm##*-}")
 if ((${#packages[@]})) && can_install_packages; then install_packages "${packages[@]}"; fi
 

@@ -88,6 +88,7 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("reports").add_argument
     add("--json", type=Path, metavar="FILE", help="also write the report as JSON")
     add("--sarif", type=Path, metavar="FILE", help="also write the report as SARIF 2.1.0")
+    add("--html", type=Path, metavar="FILE", help="also write the report as one self-contained page")
     add("--coverage", type=Path, metavar="FILE", help="write which lines of which kernels ran, as LCOV")
     add(
         "--log-file", type=Path, metavar="FILE", help="write the text to FILE, and only its last line to standard error"

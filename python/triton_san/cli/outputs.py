@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
-from triton_san.report import json_format, lcov, sarif
+from triton_san.report import json_format, lcov, page, sarif
 from triton_san.report.finding import Report
 
-_FORMATS = {"json": json_format.render, "sarif": sarif.render, "coverage": lcov.render}
+_FORMATS = {"json": json_format.render, "sarif": sarif.render, "html": page.render, "coverage": lcov.render}
 _OPTIONS = (*_FORMATS, "log_file")
 _READ_OPTIONS = ("--config", "--suppressions")
 
@@ -43,7 +43,7 @@ def claim(options: argparse.Namespace, arguments: Sequence[str]) -> None:
             _refuse_harm(name, path, options, arguments)
     files = [path.resolve() for path in paths.values() if path.is_file() or not path.exists()]
     if len(set(files)) < len(files):
-        raise OSError("--json, --sarif, --coverage and --log-file each need a file of their own")
+        raise OSError("--json, --sarif, --html, --coverage and --log-file each need a file of their own")
     for path in paths.values():
         is_input = path.exists() and any(map(path.samefile, getattr(options, "reports", ())))
         try:
