@@ -10,6 +10,7 @@ from functools import cache
 from typing import Any
 
 VARIABLE = "TRITON_SAN_SETTINGS"
+REPRODUCERS_FOLDER = "reproducers"  # in the run's directory
 
 _LONGEST_VARIABLE = 32_000  # Linux refuses to start a program with one of 128 KB
 _OVERFLOW_FILE = "settings.json"
@@ -46,6 +47,7 @@ class Settings:
     explore_table: dict[str, Any] = field(default_factory=dict)  # see explore/engine/limits.py
     input: str | None = None  # see explore/engine/variant.py
     eager: bool = False
+    reproducers: str | None = None  # the user's folder for them
     smallest_cases: bool = False
 
     @property

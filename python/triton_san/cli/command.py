@@ -12,7 +12,7 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 from triton_san import checks
-from triton_san.cli import debugger, exploring, guard, workspace
+from triton_san.cli import debugger, exploring, guard, reproducers, workspace
 from triton_san.cli.environment import child_environment, users_log
 from triton_san.cli.feed import Feed
 from triton_san.isolation import unsaved
@@ -150,6 +150,8 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Co
         kept = [finding for finding in others if not is_suppressed(finding, settings.suppressions)]
         silenced = report.silenced + [finding for finding in others if finding not in kept]
         report = replace(report, findings=report.findings + kept, suppressed=len(silenced), silenced=silenced)
+        if options.reproducers:
+            report = reproducers.deliver(report, directory, Path(options.reproducers))
         report = exploring.say_if_idle(report, options)
         if reason := _why_incomplete(status, bool(heard), halted):
             report = replace(report, unchecked=[*report.unchecked, reason])

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from triton_san.report import journal, text
@@ -53,7 +54,7 @@ class Feed:
     def _show(self, finding: Finding) -> None:
         if finding.identity in self._shown or finding.identity in self._waiting:
             return
-        if not (screened := self._screen(finding)):
+        if not (screened := self._screen(replace(finding, reproducer=""))):  # that is handed over at the end
             return
         if self._can_wait(screened):
             self._waiting.add(finding.identity)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 
+from triton_san.cli import reproducers
 from triton_san.report import json_format, lcov, page, sarif
 from triton_san.report.finding import Report
 
@@ -44,6 +45,8 @@ def claim(options: argparse.Namespace, arguments: Sequence[str]) -> None:
     files = [path.resolve() for path in paths.values() if path.is_file() or not path.exists()]
     if len(set(files)) < len(files):
         raise OSError("--json, --sarif, --html, --coverage and --log-file each need a file of their own")
+    if getattr(options, "reproducers", None):
+        reproducers.claim(Path(options.reproducers))
     for path in paths.values():
         is_input = path.exists() and any(map(path.samefile, getattr(options, "reports", ())))
         try:

@@ -82,5 +82,9 @@ def note_reuse(begin: int, size: int) -> None:
         _freed.pop(start, None)
 
 
+def freed_addresses() -> list[int]:
+    return list(_freed)
+
+
 def find_freed(address: int) -> Lifetime | None:
     return next((one for one in reversed(list(_freed.values())) if 0 <= address - one.begin < one.size), None)

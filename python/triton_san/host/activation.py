@@ -40,6 +40,8 @@ def _adapt_triton() -> None:
     autotune.patches.apply()
     shared_memory.patches.apply()
     definitions.patches.apply()
+    if settings.current().reproducers:
+        after_import("torch", lambda: import_module("triton_san.host.reproducers").install())
     for name, backend in list(triton.backends.backends.items()):
         if backend.driver is not CPUDriver:
             del triton.backends.backends[name]

@@ -43,7 +43,9 @@ class _Cells(mailbox.Mailbox):
             for finding in self.collect():
                 sites = [replace(site, stack=list(map(self._in_its_cell, site.stack))) for site in finding.sites]
                 launched_at = finding.launched_at and self._in_its_cell(finding.launched_at)
-                shown = text.render_finding(replace(finding, sites=sites, launched_at=launched_at, tests=[]))
+                shown = text.render_finding(
+                    replace(finding, sites=sites, launched_at=launched_at, tests=[], reproducer="")
+                )
                 print(shown, end="", file=sys.stderr, flush=True)
 
 

@@ -6,6 +6,7 @@ import itertools
 import os
 import time
 from collections.abc import Generator
+from dataclasses import replace
 from typing import Any
 
 import pytest
@@ -39,7 +40,7 @@ def _read_markers(item: pytest.Item) -> tuple[set[str], set[str]]:
 
 def _describe(findings: list[Finding], is_brief: bool) -> str:
     """The command's own report follows, so a line for each cause will do, unless they alone fail one of a few tests."""
-    causes, style = by_cause(findings), text.Style()
+    causes, style = by_cause(replace(one, reproducer="") for one in findings), text.Style()
     if is_brief:
         return "\n".join(text.one_line(cause.lead, style, cause.followers) for cause in causes)
     return "\n".join(text.render_cause(cause, style) for cause in causes)

@@ -40,6 +40,7 @@ class LaunchStage(IntEnum):
     """The order of the interposers, outermost first."""
 
     TRACING = auto()  # puts a kernel's stepped build in its place
+    REPRODUCERS = auto()  # saves the arguments as the launch finds them
     EXPLORING = auto()  # sees every launch that the program asks for
     ARGUMENTS = auto()  # refuses a launch, as a GPU does even while a graph is captured
     CAPTURE = auto()  # keeps a launch for a graph's replays, each of which starts at the first stage again
@@ -87,6 +88,8 @@ kernel_loading: Announcement[[Any]] = Announcement()
 # A Triton kernel is about to be launched for the first time. With its source and metadata comes the list of its
 # conditions, to which a listener may add.
 kernel_prepared: Announcement[[Executable, Any, Any, list[Condition]]] = Announcement()
+# The program asks Triton for a launch, which a GPU may yet refuse.
+launch_asked: Announcement[[Launch]] = Announcement()
 # A compiled kernel, with this source, is launched without Triton having chosen it for these arguments.
 launched_directly: Announcement[[Executable, Any, Sequence[Any]]] = Announcement()
 # A TileLang function is called: its name, itself, and its options.

@@ -107,6 +107,8 @@ class Launcher:
         grid = operator.index(x), operator.index(y), operator.index(z)
         if self.metadata.name != executable.description.name:
             recorder.kernel_reprs[executable.description.name] = self.metadata.name
+        for listener in events.launch_asked.listeners:
+            listener(events.Launch(executable, grid, arguments, stream))
         executable.check_grid(grid)
         for condition in self._conditions:
             condition(grid, stream)

@@ -17,6 +17,7 @@ class Fact(Flag):
     OUT_OF_RANGE = auto()  # it says that a number became a NaN or an infinity
     REFUSES_LAUNCH = auto()  # the launch raises, and a GPU runs nothing after it
     GENERATED_ON_PURPOSE = auto()  # Inductor's kernels have it by design
+    OF_PLACES = auto()  # it concerns only which memory is touched, so made-up floats show it too
     SYMPTOM = auto()  # it judges a kernel's results, which any other fault of that kernel may have spoilt
     SPOILS_RESULTS = auto()  # a warning that explains a wrong result, as every error does
 
@@ -32,6 +33,8 @@ class Kind:
     by_default: bool = True  # if not, it takes --enable
     per_argument: bool = True  # one line gives a finding for each argument that it harms
     facts: Fact = Fact.NONE
+    # What a reproducer does with the kernel and the faulty tensor, if there can be one; see host/reproducers/script.py
+    staging: str = "{launch}"
 
     @property
     def tools(self) -> list[str]:
@@ -59,9 +62,11 @@ OUTSIDE_VIEW = _declare(
     WARNING,
     "An active lane stays in the storage, but on no element of the view passed.",
     ASAN,
-    facts=Fact.SPOILS_RESULTS,
+    facts=Fact.OF_PLACES | Fact.SPOILS_RESULTS,
 )
-USE_AFTER_FREE = _declare("use-after-free", ERROR, "An active lane touches a storage that has been freed.", ASAN, TSAN)
+USE_AFTER_FREE = _declare(
+    "use-after-free", ERROR, "An active lane touches a storage that has been freed.", ASAN, TSAN, facts=Fact.OF_PLACES
+)
 MISALIGNED_ACCESS = _declare(
     "misaligned-access",
     ERROR,
@@ -94,7 +99,7 @@ UNINITIALIZED_VALUE = _declare(
     ERROR,
     "A value that nothing wrote reaches an address or a store; a warning for a masked-off lane.",
     ASAN,
-    facts=Fact.SPOILS_RESULTS,
+    facts=Fact.OF_PLACES | Fact.SPOILS_RESULTS,
 )
 NAN_ORIGIN = _declare(
     "nan-origin",
@@ -123,16 +128,34 @@ UNWRITTEN_OUTPUT = _declare(
     WARNING,
     "Torch computes on elements of a kernel's tensor that nothing wrote.",
     ASAN,
-    facts=Fact.SYMPTOM | Fact.SPOILS_RESULTS,
+    facts=Fact.OF_PLACES | Fact.SYMPTOM | Fact.SPOILS_RESULTS,
+    staging="{launch}\n{tensor}.float().sum()",
 )
 AUTOTUNE_RESIDUE = _declare(
-    "autotune-residue", ERROR, "A result depends on what autotuning's trial runs left behind.", ASAN
+    "autotune-residue",
+    ERROR,
+    "A result depends on what autotuning's trial runs left behind.",
+    ASAN,
+    staging="tuned = triton.autotune([triton.Config({{}}), triton.Config({{}}, num_stages=2)], key=[])({kernel})\n"
+    "{tuned_launch}",
 )
 SAVED_TENSOR_WRITE = _declare(
-    "saved-tensor-write", ERROR, "A kernel changes a tensor that autograd has saved and then uses.", ASAN
+    "saved-tensor-write",
+    ERROR,
+    "A kernel changes a tensor that autograd has saved and then uses.",
+    ASAN,
+    staging='weight = torch.ones((), device="cuda", requires_grad=True)\n'
+    "loss = (weight * {tensor}).sum()\n"
+    "{launch}\n"
+    "loss.backward()",
 )
 WRONG_RESULT = _declare(
-    "wrong-result", ERROR, "A kernel's output is wrong by more than rounding explains.", ASAN, facts=Fact.SYMPTOM
+    "wrong-result",
+    ERROR,
+    "A kernel's output is wrong by more than rounding explains.",
+    ASAN,
+    facts=Fact.SYMPTOM,
+    staging="",
 )
 LOST_PRECISION = _declare(
     "lost-precision",
@@ -141,6 +164,7 @@ LOST_PRECISION = _declare(
     ASAN,
     per_argument=False,
     facts=Fact.SYMPTOM,
+    staging="",
 )
 FALSE_HINT = _declare(
     "false-hint", WARNING, "A hint to the compiler states something untrue.", ASAN, facts=Fact.GENERATED_ON_PURPOSE
@@ -170,7 +194,12 @@ LANE_CONFLICT = _declare(
     facts=Fact.SIZES_DECIDE,
 )
 MISSING_BARRIER = _declare(
-    "missing-barrier", WARNING, "Lanes of one program share memory with no barrier between.", TSAN, two_sided=True
+    "missing-barrier",
+    WARNING,
+    "Lanes of one program share memory with no barrier between.",
+    TSAN,
+    two_sided=True,
+    facts=Fact.OF_PLACES,
 )
 ORDER_DEPENDENT_ATOMIC = _declare(
     "order-dependent-atomic", WARNING, "Several programs add floats to one address.", TSAN, by_default=False
@@ -182,6 +211,7 @@ ASYNC_RACE = _declare(
     TSAN,
     ASAN,
     two_sided=True,
+    facts=Fact.OF_PLACES,
 )
 DEADLOCK = _declare(
     "deadlock", ERROR, "Every unfinished program waits on memory that none of them will change.", TSAN, ASAN
@@ -193,11 +223,24 @@ STREAM_RACE = _declare(
     "Two streams, or a stream and the host, touch one byte, one writes, and no wait orders them.",
     TSAN,
     two_sided=True,
+    facts=Fact.OF_PLACES,
+    staging="torch.cuda.synchronize()\n"
+    "torch.cuda.set_stream(torch.cuda.Stream())\n"
+    "{launch}\n"
+    "torch.cuda.set_stream(torch.cuda.default_stream())\n"
+    "{tensor}.zero_()",
 )
 HOST_POINTER = _declare(
-    "host-pointer", ERROR, "A kernel is given a tensor that is on the host or on another device.", ASAN, TSAN
+    "host-pointer",
+    ERROR,
+    "A kernel is given a tensor that is on the host or on another device.",
+    ASAN,
+    TSAN,
+    facts=Fact.OF_PLACES,
 )
-LAUNCH_LIMIT = _declare("launch-limit", ERROR, "A launch exceeds the card's limits.", BOTH, facts=Fact.REFUSES_LAUNCH)
+LAUNCH_LIMIT = _declare(
+    "launch-limit", ERROR, "A launch exceeds the card's limits.", BOTH, facts=Fact.OF_PLACES | Fact.REFUSES_LAUNCH
+)
 SANITIZER_REPORT = _declare(
     "sanitizer-report", ERROR, "The sanitizer runtime reported a fault of its own, such as one in host code.", BOTH
 )

@@ -186,6 +186,8 @@ def _collect(sandbox: Sandbox) -> Outcome:
     if (folder / "imports").exists():
         _import_as_well((folder / "imports").read_text().split())
     outcome: Outcome = pickle.loads((folder / "outcome").read_bytes()) if (folder / "outcome").exists() else Outcome()
+    if (reproducers := folder / settings.REPRODUCERS_FOLDER).is_dir():
+        shutil.copytree(reproducers, Path(settings.current().run_directory, reproducers.name), dirs_exist_ok=True)
     report = journal.gather(folder, "")
     outcome.unchecked = report.unchecked
     if (folder / "error").exists():
