@@ -19,11 +19,14 @@ def to_llvm(kernel: Kernel, target: Target) -> tuple[str, Description]:
     from triton_san.analysis.induction import carry_scalars
     from triton_san.analysis.origins import track_origins
     from triton_san.analysis.waits import mark_waits
+    from triton_san.frontends.amd.arithmetic import adapt
     from triton_san.ir.verifier import verify
     from triton_san.lowering.inspection.variables import mark_variables
     from triton_san.lowering.module import lower
     from triton_san.lowering.numerics.products import fold_accumulations
 
+    if target.is_amd:
+        adapt(kernel)
     verify(kernel)
     fold_accumulations(kernel, target)
     if target.variables:

@@ -14,6 +14,7 @@ from triton.language.extra import libdevice
 
 import triton_san
 from triton_san.host.dry import dry_run
+from triton_san.report.recorder import recorder
 
 ARCH = triton.runtime.driver.active.get_current_target().arch
 ROW = gl.constexpr(gl.BlockedLayout([1], [64], [4], [0]))
@@ -76,6 +77,72 @@ def test_program_has_at_most_16_waves(found):
     with pytest.raises(triton.OutOfResources):
         squashed_product[(1,)](a, a, torch.empty_like(a), 32, num_warps=32)
     assert [kind for kind, *_ in taken(found)] == ["launch-limit"]
+
+
+@triton.jit
+def elementwise(x, y, WAY: tl.constexpr):
+    values = tl.load(x + tl.arange(0, 4))
+    if WAY == "remainder":
+        values = values % 3.0
+    elif WAY == "divide":
+        values = values / tl.load(x + tl.arange(0, 4) // 2)
+    elif WAY == "NVIDIA's function":
+        values = tl.extra.cuda.libdevice.tanh(values)
+    elif WAY == "clock":
+        values = tl.extra.hip.memrealtime() > 0
+    elif WAY != "":
+        values = tl.inline_asm_elementwise(WAY, "=v,v", [values], tl.float32, True, 1)
+    tl.store(y + tl.arange(0, 4), values.to(y.dtype.element_ty))
+
+
+def computed(way, values, source=torch.float32, result=torch.float32):
+    y = torch.empty(4, dtype=result, device="cuda")
+    elementwise[(1,)](torch.tensor(values, dtype=source, device="cuda"), y, way)
+    return y.tolist()
+
+
+@pytest.mark.parametrize(
+    ("source", "result", "expected"),
+    [
+        (torch.float32, torch.uint8, [253, 3, 44, 0x40]),
+        (torch.float16, torch.uint8, [253, 3, 44, 0xFF]),
+        (torch.float32, torch.int16, [-3, 3, 300, 40000 - 2**16]),
+    ],
+)
+def test_conversion_to_a_narrow_integer_drops_bits(source, result, expected):
+    assert computed("", [-3.5, 3.5, 300, 40000], source, result) == expected
+
+
+def test_remainder_and_quotient_are_exact():
+    assert computed("remainder", [2.0**40, -7, 1, 2.0**41]) == [1, -1, 1, 2]
+    x = torch.tensor([41.0, 47, 55, 61])
+    assert computed("divide", x.tolist()) == (x / x[[0, 0, 1, 1]]).tolist()
+
+
+def test_inline_assembly():
+    assert computed("v_rndne_f32 $0, $1 ; to even\n s_nop 0\n v_rcp_f32_e32 $0, $0", [1, 2.5, 3.5, -8]) == [
+        1,
+        0.5,
+        0.25,
+        -0.125,
+    ]
+    assert computed("clock", [0] * 4) == [1] * 4
+
+
+@pytest.mark.parametrize(
+    ("way", "named"),
+    [
+        ("v_mov_b32 $0, $1 row_shr:1", "row_shr"),
+        ("ds_swizzle_b32 $0, $1", "ds_swizzle_b32"),
+        ("ex2.approx.f32 $0, $1;", "ex2.approx.f32"),
+        ("NVIDIA's function", "__nv_tanhf"),
+    ],
+)
+def test_what_is_left_out_is_refused_by_name_and_line(way, named, monkeypatch):
+    monkeypatch.setattr(recorder, "note_unchecked", (notes := []).append)
+    with pytest.raises(NotImplementedError, match=named):
+        computed(way, [0] * 4)
+    assert len(notes) == 1 and named in notes[0] and "on_amd.py:" in notes[0]
 
 
 @gluon.jit

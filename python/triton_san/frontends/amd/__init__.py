@@ -1,4 +1,4 @@
-"""What only AMD's cards have: Gluon's buffer operations, and AMD's inline assembly.
+"""What only AMD's cards have: Gluon's buffer operations, AMD's inline assembly, and some arithmetic.
 
-Both become operations that the other front ends already read. MFMA needs nothing: it arrives as a plain product.
+All become operations that the other front ends already read. MFMA needs nothing: it arrives as a plain product.
 """
