@@ -7,7 +7,7 @@ import pytest
 
 @pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
 def test_kernels_run_as_on_the_card(san, arch):
-    outcome = san("asan", "--arch", arch, sys.executable, "-m", "pytest", "-q", "on_amd.py")
+    outcome = san("asan", "--strict", "--arch", arch, sys.executable, "-m", "pytest", "-q", "on_amd.py")
     assert outcome.status == 0, outcome.out + outcome.err
     assert outcome.kinds == []
 

@@ -117,6 +117,10 @@ class CPUBackend(BaseBackend):
     def get_module_map(self) -> dict[str, ModuleType]:
         from triton_san.frontends.triton import generator
 
+        if self.target.backend == "hip":
+            from triton.backends.amd.compiler import HIPBackend
+
+            return HIPBackend(self.target).get_module_map()
         return generator.module_map()
 
     def get_codegen_implementation(self, options: TritonOptions) -> dict[str, Any]:

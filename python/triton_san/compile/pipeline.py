@@ -4,6 +4,7 @@ import json
 from collections.abc import Callable
 from pathlib import Path
 
+from triton_san.cards import is_amd
 from triton_san.compile import generation, keys, toolchain
 from triton_san.compile.store import Store
 from triton_san.description import Description
@@ -25,7 +26,7 @@ def to_llvm(kernel: Kernel, target: Target) -> tuple[str, Description]:
     from triton_san.lowering.module import lower
     from triton_san.lowering.numerics.products import fold_accumulations
 
-    if target.is_amd:
+    if is_amd(target.numerics.arch):
         adapt(kernel)
     verify(kernel)
     fold_accumulations(kernel, target)

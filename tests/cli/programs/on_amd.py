@@ -145,6 +145,11 @@ def test_what_is_left_out_is_refused_by_name_and_line(way, named, monkeypatch):
     assert len(notes) == 1 and named in notes[0] and "on_amd.py:" in notes[0]
 
 
+def test_inductor_writes_kernels_for_the_card():
+    x = normal(8, 32)
+    torch.testing.assert_close(torch.compile(lambda x: x.tanh().softmax(-1), fullgraph=True)(x), x.tanh().softmax(-1))
+
+
 @gluon.jit
 def gather(x, table, y, n, OTHER: gl.constexpr):
     lanes = gl.arange(0, 256, ROW)

@@ -16,7 +16,8 @@ def _to_narrow_integer(builder: Builder, op: Op) -> Value | None:
     So -3.0 becomes the uint8 253, which AMD's kernels count on for the exponents of microscaling formats.
     """
     value, wanted = op.operands[0], op.result.type
-    bits = 16 if value.type.element == "f16" else 32
+    widening = value.made_by("arith.extf")  # which Triton adds, and LLVM takes away again
+    bits = 16 if (widening.operands[0] if widening else value).type.element == "f16" else 32
     if not 1 < wanted.bits < bits:
         return None
     wide = builder.cast("arith.fptosi" if wanted.bits == 8 else op.name, value, f"i{bits}")

@@ -60,13 +60,18 @@ def _describe(builder: Builder, given: dict[str, Value], loaded: Type | None) ->
     return named | {"other": builder.select(given["mask"], zero, other) if other and constant_of(other) != 0 else zero}
 
 
+def _facts(given: dict[str, Value]) -> dict[str, bool]:
+    """Return what reports must know of the access. `has_mask` is about the kernel's own mask."""
+    return {"is_buffered": True, "has_mask": "mask" in given}
+
+
 def _access(builder: Builder, op: Op) -> Sequence[Value]:
     given = _operands_of(op)
     if op.attributes.get("atomic_rmw_op") in _EXTREMES and given["value"].type.is_float:
         raise UnsupportedError("a buffer's atomic minimum or maximum of floats", op.stack)
     named = _describe(builder, given, None if "value" in given else op.result.type)
     operands = [named[role] for role in ("pointer", "value", "mask", "other") if role in named]
-    attributes = op.attributes | {"facts": {"is_buffered": True, "has_mask": "mask" in given}}
+    attributes = op.attributes | {"facts": _facts(given)}
     return builder.op(_PLAIN[op.name], operands, [one.type for one in op.results], **attributes).results
 
 
@@ -76,7 +81,8 @@ def _copy(builder: Builder, op: Op) -> Sequence[Value]:
     assert element
     named = _describe(builder, given, element.with_shape(given["offsets"].type.shape))
     operands = [named["pointer"], given["shared"], named["mask"], named["other"]]
-    return builder.op("ttg.async_copy_global_to_local", operands, [one.type for one in op.results]).results
+    types = [one.type for one in op.results]
+    return builder.op("ttg.async_copy_global_to_local", operands, types, facts=_facts(given)).results
 
 
 RULES: dict[str, Rewrite] = {

@@ -103,7 +103,8 @@ def _copy(step: Step, op: Op) -> Results:
     with shared.in_range(writes=True):
         shared.announce(Async.COPY)
         loaded = access(step, Operation.LOAD, named, shared.view.type, pending=1)
-        assert loaded
+        assert loaded and loaded.op
+        loaded.op.attributes["facts"] = op.attributes.get("facts", {})
         shared.store(loaded)
     return step.tokens()
 

@@ -197,7 +197,7 @@ class _Generator(SteppingGenerator):
         if pads and not kws.get("padding_option"):
             kws["padding_option"] = "zero"
         # Triton gives a body only to those of libdevice's portable names that it finds as globals or attributes.
-        if self.notes and (bodies := module_map().get(getattr(fn, "__module__", ""))):
+        if self.notes and (bodies := self.builder.module_map.get(getattr(fn, "__module__", ""))):
             fn = getattr(bodies, fn.__name__)
         if self.notes and self.is_gluon and getattr(fn, "__name__", "") == "warp_specialize":
             return self._call_partitions(node, fn, args, kws)

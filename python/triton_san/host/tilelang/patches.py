@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from triton_san import settings
+from triton_san.cards import arch_name, is_amd
 from triton_san.frontends.tilelang.sources import Chain, asserted, column_for
 from triton_san.ir.core import UnsupportedError
 from triton_san.launch.tuning import describe_config
@@ -50,6 +51,15 @@ def _refuse_untested(stock: Function, *args: Any, **kwargs: Any) -> None:
     if what := _untested_version():
         raise UnsupportedError(what)
     stock(*args, **kwargs)
+
+
+@_wrap("tilelang.backend.target:auto_detect_target", "refuse to compile for an AMD card")
+def _refuse_amd(stock: Function) -> Any:
+    if settings.current().cuda and is_amd(arch := settings.current().arch):
+        refusal = UnsupportedError(f"TileLang's kernels for AMD's cards (--arch {arch_name(arch)})")
+        recorder.note_unchecked(str(refusal))
+        raise refusal
+    return stock()
 
 
 @_wrap("tilelang.jit.kernel:JITKernel._compile_artifact", "stop before nvcc")
