@@ -17,7 +17,7 @@ from _pytest.skipping import evaluate_skip_marks, evaluate_xfail_marks
 from triton_san.report.recorder import recorder
 
 _FIXED_COST = 1 << 16  # of running any case, in elements
-_MOST_FOR_A_SHAPE = 16  # times the cost of the largest case that the options need
+_CHEAP = 1 << 22  # a class of integers is worth a case of this cost, or of twice the least
 
 Feature = tuple[str, Hashable]  # a parameter's name, and what is special about its value
 
@@ -26,7 +26,7 @@ Feature = tuple[str, Hashable]  # a parameter's name, and what is special about 
 class _Case:
     item: pytest.Item
     options: frozenset[Feature]
-    shapes: frozenset[Feature]  # classes of sizes, which are worth a case only if that is cheap
+    shapes: frozenset[Feature]  # classes of integers, which are worth a case only if that is cheap
     cost: int
 
 
@@ -51,26 +51,32 @@ def _option(value: Any) -> Hashable:
     return repr(value)
 
 
+def _integer_class(number: int) -> Hashable:
+    """Small integers are often modes or axes, so each is a class of its own."""
+    return number if abs(number) < 4 else "negative" if number < 0 else f"power of two: {number.bit_count() == 1}"
+
+
 def _read(item: pytest.Item, parameters: dict[str, Any]) -> _Case:
     leaves = [leaf for name, value in parameters.items() for leaf in _leaves(name, value)]
     sizes = {name: value for name, value in leaves if type(value) is int and value > 0}
-    options = {(name, "positive" if name in sizes else _option(value)) for name, value in leaves}
-    # Small integers are often modes, so each is a class of its own.
-    shapes = {(name, size if size < 4 else f"power of two: {size & size - 1 == 0}") for name, size in sizes.items()}
+    options = {(name, _option(value)) for name, value in leaves if type(value) is not int}
+    shapes = {(name, _integer_class(value)) for name, value in leaves if type(value) is int}
     return _Case(item, frozenset(options), frozenset(shapes), _FIXED_COST + math.prod(sizes.values()))
 
 
 def _cover(cases: Sequence[_Case], wanted: set[Feature]) -> Iterator[_Case]:
     """Yields cases that have all the wanted features between them, each the cheapest for what it adds."""
     while wanted:
-        best = max(cases, key=lambda case: (len(wanted & case.options) + len(wanted & case.shapes)) / case.cost)
+        best = max(cases, key=lambda case: len(wanted & (case.options | case.shapes)) / case.cost)
         wanted = wanted - best.options - best.shapes
         yield best
 
 
 def _choose(cases: Sequence[_Case]) -> list[_Case]:
-    chosen = list(_cover(cases, {one for case in cases for one in case.options})) or list(cases[:1])
-    cheap = [case for case in cases if case.cost <= _MOST_FOR_A_SHAPE * max(one.cost for one in chosen)]
+    options = {one for case in cases for one in case.options}
+    chosen = list(_cover(cases, options)) or [min(cases, key=lambda case: case.cost)]
+    limit = max(_CHEAP, 2 * min(case.cost for case in cases))
+    cheap = [case for case in cases if case.cost <= limit]
     missing = {one for case in cheap for one in case.shapes} - {one for case in chosen for one in case.shapes}
     return [*chosen, *_cover(cheap, missing)]
 
