@@ -1,6 +1,7 @@
 """The choice of inputs, with a model of a library in place of a test."""
 
 import ast
+import itertools
 import math
 import textwrap
 
@@ -11,10 +12,11 @@ from triton_san.cards import GRID_LIMITS
 from triton_san.explore.engine import limits, variant
 from triton_san.explore.engine.budget import Budget
 from triton_san.explore.engine.outcome import Outcome, Verdict
-from triton_san.explore.engine.parameters import Parameters
+from triton_san.explore.engine.parameters import Parameters, substitute
 from triton_san.explore.engine.profile import BYTES, GRID, SPAN, LaunchProfile
 from triton_san.explore.engine.search import Search
 from triton_san.explore.engine.strategy import SearchContext
+from triton_san.explore.engine.ties import Usage
 from triton_san.explore.inputs import FAMILIES
 from triton_san.explore.runners import source
 from triton_san.report.finding import Finding
@@ -22,8 +24,8 @@ from triton_san.report.finding import Finding
 CARD = 80 << 30
 
 
-def parameters(written, *siblings, **marker):
-    return Parameters(written, [written, *siblings], limits.read_marker(marker))
+def parameters(written, *siblings, usage=None, **marker):
+    return Parameters(written, [written, *siblings], limits.read_marker(marker), usage)
 
 
 def fitted(given, text):
@@ -31,12 +33,21 @@ def fitted(given, text):
     return found and str(found)
 
 
-@pytest.mark.parametrize("text", ["n=65", "@input2=sliced,scale=0.25,shape[1]=3,@dry", "@random=256.0", "@dry"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("n=65", "@input2=sliced,scale=0.25,shape[1]=3,@dry", "@random=256.0", "@dry", "literal[128]=0"),
+        "@axis=negative,@context=again,@dtype=float16,@gradient=random,@table1=lowest,@values=ties",
+        "@keyword[bias]=None,causal=True,dtype=torch.bfloat16,reduction='sum'",
+    ],
+)
 def test_an_input_survives_as_text(text):
     assert str(variant.parse(text)) == text
 
 
-@pytest.mark.parametrize("text", ["", "n", "n=", "n=inf", "n=1;ls", "@input=3", "@inputs=sliced", "n=1,,m=2"])
+@pytest.mark.parametrize(
+    "text", ["", "n", "n=", "n=inf", "n=1;ls", "@input=3", "@inputs=sliced", "n=1,,m=2", "@table=3", "n=os.sep"]
+)
 def test_a_wrong_input_is_refused(text):
     with pytest.raises(ValueError, match=r"expected|needs|can be"):
         variant.parse(text)
@@ -48,7 +59,8 @@ def test_numbers_are_found_and_replaced_in_containers():
     )
     assert list(given.sizes) == ["shape[0]", "shape[1][0]", "shape[1][1]", "options[width]"]
     assert given.floats == {"scale": 1.0}
-    changed = given.changed(variant.parse("shape[1][0]=9,options[width]=6"))
+    changes = variant.parse("shape[1][0]=9,options[width]=6").values
+    changed = {name: substitute(name, value, changes) for name, value in given.written.items()}
     assert (changed["shape"], changed["options"], given.written["shape"]) == ((2, [9, 4]), {"width": 6}, (2, [3, 4]))
 
 
@@ -65,6 +77,24 @@ def test_offsets_keep_rising_and_totals_follow():
     assert fitted(given, "offsets[2]=65") == "offsets[2]=65,tokens=65"
     assert fitted(given, "parts[0]=5") == "parts[0]=5,width=9"
     assert fitted(given, "tokens=51") == ""
+
+
+def test_heads_stay_a_multiple_of_their_groups():
+    given = parameters({"num_heads": 8, "num_kv_heads": 2, "head_dim": 64}, {"num_heads": 4, "num_kv_heads": 4})
+    assert [fitted(given, text) for text in ("num_heads=1", "num_heads=9", "num_kv_heads=3", "head_dim=167000000")] == [
+        "num_heads=1,num_kv_heads=1",
+        "num_heads=10",
+        "num_heads=12,num_kv_heads=3",
+        "head_dim=512",
+    ]
+
+
+def test_sizes_keep_their_ties_to_literals():
+    usage = Usage(shaping={"rows", "total"}, selecting={"kind_of"}, tables=[(0, 5, 17), (0, 30, 100)])
+    written = {"rows": 32, "total": 100, "kind_of": 1, "rope_base": 10000, "split": 2}
+    given = parameters(written, written | {"kind_of": 2}, usage=usage)
+    assert (list(given.sizes), given.doubtful, given.options) == (["rows", "split"], {"split"}, {"kind_of": [1, 2]})
+    assert [fitted(given, text) for text in ("rows=18", "rows=17", "rows=0")] == ["rows=18", None, None]
 
 
 def test_narrower_statements_override_wider_ones():
@@ -123,7 +153,7 @@ class Library:
         self.written = {"batch": 2, "tokens": 100, "heads": 4, "width": 64} | written
         self.tried = []
 
-    def run(self, tried):
+    def run(self, tried, upcoming=()):
         self.tried.append(tried)
         sizes = {name: tried.values.get(name, size) for name, size in self.written.items()}
         if self.refuses(**sizes):
@@ -142,9 +172,9 @@ class Library:
             Verdict.RAN, findings=[Finding("assertion", "k", one, []) for one in names], reach=reach, seconds=0.1
         )
 
-    def explore(self, share=1000, **marker):
+    def explore(self, share=1000, memory=None, **marker):
         context = SearchContext(parameters(self.written, **marker), self.run(variant.Variant()).reach, CARD)
-        self.search = Search(context, FAMILIES, self.run, lambda finding: True)
+        self.search = Search(context, FAMILIES, self.run, lambda finding: True, memory)
         self.search.explore(share, ())
         return {witness.finding.message: witness.variant.values for witness in self.search.witnesses.values()}
 
@@ -157,7 +187,7 @@ def test_growth_reaches_each_wrap_and_the_grids_limit():
         }
     ).explore()
     assert found["tokens"] == {"tokens": 2**23 + 1}
-    assert found["grid"] in ({"batch": 16384}, {"heads": 32768})
+    assert found["grid"] == {"batch": 16384}
     assert len(found["batch"]) == 1
 
 
@@ -185,6 +215,29 @@ def test_a_smaller_budget_tries_the_first_of_the_same_inputs():
     whole.explore(), part.explore(share=1)
     assert 5 < len(part.tried) < len(whole.tried) and part.tried[:8] == whole.tried[:8]
     assert part.search.not_reached() and not whole.search.not_reached()
+
+
+def test_sizes_of_one_and_plus_one_come_before_any_dry_run():
+    library = Library({})
+    library.explore(share=3)
+    before = {str(one) for one in itertools.takewhile(lambda one: not one.dry, library.tried)}
+    assert before >= {f"{name}={size}" for name, tested in library.written.items() for size in (1, tested + 1)}
+
+
+def test_runs_add_up_and_old_findings_come_first():
+    faults = {"odd": lambda tokens, **_: tokens == 1}
+    whole, first, second = Library(faults), Library(faults), Library(faults)
+    whole.explore(), first.explore(share=2)
+    assert second.explore(share=2, memory=first.search.memory())["odd"] == {"tokens": 1}
+    assert str(second.tried[1]) == "tokens=1"
+    fresh = set(second.search.outcomes) - set(first.search.outcomes)
+    assert len(fresh) > 10 and not any(second.search.recalled[one].findings for one in second.search.recalled)
+
+
+def test_memories_are_checked_again_with_time_that_is_left():
+    first, later = Library({}), Library({"new": lambda tokens, **_: tokens == 1})
+    first.explore()
+    assert "new" in later.explore(memory=first.search.memory())
 
 
 def test_parameter_sets_share_a_budget(tmp_path, monkeypatch):

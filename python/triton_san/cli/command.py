@@ -112,6 +112,7 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Co
         chosen |= {"tool": tool, "runs_all": runs_all, "is_sandboxed": options.dry_run}
         settings = Settings(**chosen, run_directory=name, runtime_log=str(directory / _LOG))
         tools = "+".join(settings.tools)
+        as_given = command
         command, environment = debugger.adapt(command, child_environment(settings))
         sandbox = Sandbox.create(name, is_sealed=False) if options.dry_run else None
         if sandbox and shutil.which(command[0], path=environment["PATH"]):
@@ -139,6 +140,10 @@ def run(options: argparse.Namespace, feed: Feed, stdin: int | None = None) -> Co
         heard: set[int] = set()
         with feed.following(directory):
             status = _wait(child, halt_file if options.halt else None, heard)
+            is_whole = not (heard or halt_file.exists())
+            if is_whole and (explorer := exploring.script_explorer(as_given, directory, options)):
+                child = subprocess.Popen(explorer, stdin=subprocess.DEVNULL, env=environment)
+                _wait(child, halt_file if options.halt else None, heard)
             if halted := halt_file.exists():
                 status = 0
             if heard or halted:  # a shell that is ended leaves its children running

@@ -167,13 +167,13 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--halt", action="store_true", help="end the command at the first error")
 
     add = parser.add_argument_group("other inputs").add_argument
-    add("--explore", action="store_true", help="run each pytest test again with other sizes, strides and values")
+    add("--explore", action="store_true", help="run each test or script again with other sizes, options and values")
     add("--explore-budget", type=_seconds, metavar="SECONDS", help="how long to explore each test function (60)")
     add(
         "--input",
         type=_checked(exploring.check_input),
         metavar="CHANGES",
-        help="run each pytest test again with this one input, as a finding of --explore names it",
+        help="run each test or script again with this one input, as a finding of --explore names it",
     )
 
     add = parser.add_argument_group("how kernels run").add_argument

@@ -26,10 +26,10 @@ def _overview(inputs: Sequence[str]) -> str:
         values[subject.rstrip("0123456789") if subject.startswith("@") else subject][value] = None
     parts = []
     for subject, taken in values.items():
-        ordered = list(taken) if subject in ("@input", "@gradient") else sorted(taken, key=float)
-        parts.append(
-            f"{subject} {', '.join(ordered) if len(ordered) <= _VALUES_LISTED else f'{ordered[0]} to {ordered[-1]}'}"
-        )
+        are_numbers = all(value.lstrip("-")[:1].isdecimal() for value in taken)
+        ordered = sorted(taken, key=float) if are_numbers else list(taken)
+        is_range = are_numbers and len(ordered) > _VALUES_LISTED
+        parts.append(f"{subject} {f'{ordered[0]} to {ordered[-1]}' if is_range else ', '.join(ordered)}")
     dry = sum(one.endswith("@dry") for one in inputs)
     return "; ".join(parts + [counted(dry, "dry run")] * bool(dry))
 
@@ -49,6 +49,8 @@ def _block(function: str, entries: Sequence[Entry]) -> str:
     lines = [f"explored {function}: {counted(len(entries), 'parameter set')}, {seconds:.0f} s"]
     for key, show in (("tried", _overview), ("refused", _by_reason), ("stopped", _by_reason)):
         lines += [f"  {key} {len(every(key))}: {show(every(key))}"] if every(key) else []
+    if remembered := sum(entry.get("remembered", 0) for entry in entries):
+        lines.append(f"  passed over {remembered}, which earlier runs of this same code had tried")
     reached = {*every("tried"), *(case["input"] for case in every("refused") + every("stopped"))}
     if unreached := [one for one in every("not_reached") if one not in reached]:  # another parameter set may have
         lines.append(f"  not reached in the budget: {_some(unreached, 2 * _MOST_SHOWN)}")

@@ -12,6 +12,8 @@ import torch
 import triton
 import triton.language as tl
 
+pytestmark = pytest.mark.triton_san(limits={"@context": "fixed", "literal": "fixed"})  # see written.py for these
+
 FIXED = {"@random": "fixed"}
 
 

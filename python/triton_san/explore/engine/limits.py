@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from triton_san.explore.engine.variant import GRADIENTS, INPUTS, Value, group_of
+from triton_san.explore.engine.variant import GRADIENTS, INPUTS, LAYOUTS, RANDOM, TYPES, VALUES, Value, group_of
 from triton_san.report.suppressions import matches
 
 DEFAULT_BUDGET = 60.0
@@ -34,25 +34,29 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def _range(self, subject: str) -> Range | Literal["fixed"]:
         """What is said of `shape` holds for `shape[1]`."""
-        subject = group_of(subject) or subject
+        subject = subject if "[" in subject else group_of(subject) or subject
+        if subject in (VALUES, TYPES) and subject not in self.limits and self.limits.get(RANDOM, Range()) != Range():
+            return "fixed"  # whoever bounds the random inputs cares what they hold
         while subject not in self.limits and "[" in subject:
             subject = subject.rpartition("[")[0]
         return self.limits.get(subject, Range())
 
     def is_fixed(self, subject: str) -> bool:
-        return self._range(subject) == "fixed" or (group_of(subject) in (INPUTS, GRADIENTS) and bool(self.contiguous))
+        return self._range(subject) == "fixed"
+
+    def forbids(self, subject: str, word: Value) -> bool:
+        is_layout = group_of(subject) in (INPUTS, GRADIENTS) and word in LAYOUTS
+        return self.is_fixed(subject) or (is_layout and bool(self.contiguous))
 
     def highest(self, subject: str) -> float:
         allowed = self._range(subject)
         return allowed.max if isinstance(allowed, Range) else -math.inf
 
-    def nearest(self, subject: str, value: Value, upwards: bool = True) -> Value | None:
+    def nearest(self, subject: str, value: float, upwards: bool = True) -> float | None:
         """The allowed value that is closest, rounding in the given direction. None if there is none."""
         allowed = self._range(subject)
-        if self.is_fixed(subject) or not isinstance(allowed, Range):
+        if not isinstance(allowed, Range):
             return None
-        if isinstance(value, str):
-            return value
         inside = min(max(value, allowed.min), allowed.max)
         if isinstance(value, float):
             return float(inside)

@@ -6,7 +6,8 @@ from enum import Enum
 from types import CodeType
 from typing import Any
 
-from triton_san.explore.engine.profile import LaunchProfile
+from triton_san.explore.engine.profile import Habits, LaunchProfile
+from triton_san.explore.engine.variant import Value
 from triton_san.report.finding import Finding
 
 
@@ -45,6 +46,8 @@ class Outcome:
     seconds: float = 0
     is_late: bool = False  # it seemed to hang
     call_sites: CallSites | None = None  # only for the test as written
+    habits: Habits = field(default_factory=Habits)  # likewise
+    offers: list[tuple[str, Value]] = field(default_factory=list)  # changes that the code under test seems to take
 
     @property
     def ran(self) -> bool:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from triton_san.explore.engine.outcome import Outcome
 from triton_san.explore.engine.strategy import Proposal, SearchContext, Strategy
-from triton_san.explore.engine.variant import Variant, group_of
+from triton_san.explore.engine.variant import KEYWORDS, Variant, group_of
 
 _COMPILED_STEPS = 4  # each step for such a parameter compiles the kernels again
 _MOST_STEPS = 40
@@ -23,6 +23,12 @@ def distance(context: SearchContext, variant: Variant) -> tuple[float, ...]:
     ]
     groups = sum(group_of(subject) == subject for subject in variant.values)
     return len(variant.changes), groups, sum(abs(math.log(ratio)) for ratio in ratios), variant.dry, variant.all_configs
+
+
+def score(context: SearchContext, variant: Variant) -> float:
+    """The distance as one number: 1 for each change, and 1 for each doubling or halving that it makes."""
+    changes, _, ratios, *_ = distance(context, variant)
+    return round(changes + ratios / math.log(2), 2)
 
 
 def _between(near: float, far: float, original: float) -> float:
@@ -49,7 +55,9 @@ class Shrinker:
 
     def _approach(self, subject: str) -> Strategy:
         far, original = self._smallest().values.get(subject), self._context.parameters.original(subject)
-        if far is None or isinstance(far, str):
+        if not far or isinstance(far, str) or subject in self._context.parameters.options or far * original <= 0:
+            return
+        if group_of(subject) == KEYWORDS:
             return
         near = original
         if isinstance(far, int):

@@ -6,12 +6,12 @@ A strategy is a generator. It proposes a variant, and is sent the outcome before
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from triton_san.explore.engine.outcome import Outcome
 from triton_san.explore.engine.parameters import Parameters
-from triton_san.explore.engine.profile import LaunchProfile
-from triton_san.explore.engine.variant import Variant
+from triton_san.explore.engine.profile import Habits, LaunchProfile
+from triton_san.explore.engine.variant import Value, Variant
 
 _MOST_DELAY = 2
 _RARE_FROM = 16
@@ -35,6 +35,18 @@ class SearchContext:
     parameters: Parameters
     reach: LaunchProfile
     memory: int = 0  # the card's, or 0 if there are no dry runs
+    habits: Habits = field(default_factory=Habits)
+
+    @property
+    def compile_delay(self) -> float:
+        """How much later an input ranks if it compiles every kernel again."""
+        return min(self.reach.kernels / 5, _MOST_DELAY)
+
+    def sizes_in(self, variant: Variant) -> dict[str, int]:
+        """The sizes that may change together with others, as a variant has them."""
+        parameters = self.parameters
+        sizes = {subject: size for subject, size in parameters.sizes.items() if subject not in parameters.doubtful}
+        return {subject: int(variant.values.get(subject, size)) for subject, size in sizes.items()}
 
     def is_compiled_in(self, subject: str) -> bool:
         """Guesses whether changing it means compiling again: a constexpr has its value, and if small its name."""
@@ -43,7 +55,7 @@ class SearchContext:
         return any(text == str(value) and (is_rare or name == subject) for name, text in self.reach.constants)
 
     def delay(self, subjects: Iterable[str]) -> float:
-        return min(self.reach.kernels / 5, _MOST_DELAY) if any(map(self.is_compiled_in, subjects)) else 0
+        return self.compile_delay if any(map(self.is_compiled_in, subjects)) else 0
 
     def equals(self, subject: str) -> list[str]:
         """The sizes that have this one's value, itself included. The code may need them to stay equal."""
@@ -59,6 +71,12 @@ class Family:
     start: Callable[[SearchContext, Variant], Iterable[Strategy]]
     # For a size that has reached new lines, with the rank from which its proposals start
     at_new_size: Callable[[SearchContext, Variant, float], Iterable[Strategy]] = lambda context, base, rank: ()
+    # For a dry run that has reached new lines or launches, with its outcome
+    at_new_dry_size: Callable[[SearchContext, Variant, Outcome], Iterable[Strategy]] = lambda context, dry, outcome: ()
+    # For changes that the code under test has turned out to take
+    at_offers: Callable[[SearchContext, Variant, list[tuple[str, Value]]], Iterable[Strategy]] = (
+        lambda context, base, offers: ()
+    )
 
 
 def once(variant: Variant, rank: float) -> Strategy:

@@ -15,18 +15,21 @@ from triton_san.explore.engine.variant import GRADIENTS, INPUTS, LAYOUTS, Varian
 from triton_san.explore.inputs.groups import FULL_SIZE_RANK, change_group
 from triton_san.hooks.arguments import tensors_in
 
+_RANKS = {"sliced": 0.9, "column_major": 1.3, "transposed": 3, "permuted": 5}
 _WIDTHS = 3  # neighbouring inputs get different strides, so that one's can't pass for another's
 
 
 def _can_lay_out(tensor: torch.Tensor, layout: str) -> bool:
     """Whether a tensor can have a layout. A row of integers is a table, which nobody slices with a step."""
-    fewest_axes = {"sliced": 1 if tensor.is_floating_point() else 2, "transposed": 2, "permuted": 3}[layout]
+    fewest_axes = {"sliced": 1 if tensor.is_floating_point() else 2, "permuted": 3}.get(layout, 2)
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
-    return is_plain and tensor.dim() >= fewest_axes and tensor.numel() > 1
+    return layout in LAYOUTS and is_plain and tensor.dim() >= fewest_axes and tensor.numel() > 1
 
 
 def lay_out(tensor: torch.Tensor, layout: str, number: int) -> torch.Tensor:
-    """Copies a tensor into a layout. Each has gaps, so that a kernel that takes it for dense leaves the view."""
+    """Copies a tensor into a layout. Most have gaps, so that a kernel that takes it for dense leaves the view."""
+    if layout == "column_major":
+        return tensor.new_zeros(tensor.mT.shape).mT.copy_(tensor)
     spread = 2 + number % _WIDTHS
     if tensor.dim() == 1:
         return tensor.new_zeros(len(tensor), spread)[:, 0].copy_(tensor)
@@ -44,6 +47,7 @@ class CallSite:
     place: str
     callee: str
     labels: dict[int | str, str]  # the text of each argument whose layout may be changed
+    launches: bool  # its statement led to a launch
 
 
 class Layouts:
@@ -108,9 +112,10 @@ class Layouts:
 
 
 def _strategies(context: SearchContext, base: Variant, rank: float) -> Iterator[Strategy]:
-    for step, layout in enumerate(LAYOUTS):
-        yield change_group(base, GRADIENTS, layout, rank + 2 * step)
-        yield change_group(base, INPUTS, layout, rank + 2 * step)
+    for layout, delay in _RANKS.items():
+        if context.habits.differentiates:
+            yield change_group(base, GRADIENTS, layout, rank + delay)
+        yield change_group(base, INPUTS, layout, rank + delay)
 
 
 def _start(context: SearchContext, base: Variant) -> Iterator[Strategy]:

@@ -20,6 +20,7 @@ _ATTEMPTS = 4
 _RELUCTANCE = 16
 _FINE_STEP = 1.1
 _SMALL_SIZE = 16
+_FIRST_RANK = 0.9
 
 
 @dataclass(eq=False)
@@ -63,7 +64,7 @@ class Growth:
         self._directions: list[Direction] = []
         self._corrections: dict[Measure, float] = {}  # what the latest run measured, over what was predicted
         self._met: set[Measure] = set()
-        self._rank = 0.0
+        self._rank = _FIRST_RANK
         self._horizon: int | None = None  # how many kernels a probe got through before it stalled
 
     def _predict(self, measure: Measure, factors: Factors) -> float:
@@ -87,16 +88,16 @@ class Growth:
     def _add_direction(self, subjects: tuple[str, ...], factor: int, probed: LaunchProfile, ceiling: float) -> None:
         before, parameters = self._base.measures, self._context.parameters
         ratios = {measure: size / before[measure] for measure, size in probed.measures.items() if measure in before}
-        ceiling = min(ceiling, *(parameters.limits.highest(one) / parameters.sizes[one] for one in subjects))
+        ceiling = min(ceiling, *(parameters.highest(one) / parameters.sizes[one] for one in subjects))
         shapes_tiles = any(self._base.tiles.get(kernel, tile) != tile for kernel, tile in probed.tiles.items())
         reluctance = _RELUCTANCE if any(map(self._context.is_compiled_in, subjects)) else 1
         self._directions.append(Direction(subjects, factor, ratios, shapes_tiles, factor, ceiling, reluctance))
 
     def _probe(self, subject: str) -> Strategy:
         """A size that is refused alone may grow with its equals, or with one that it must divide."""
-        context, sizes = self._context, self._context.parameters.sizes
+        context, sizes = self._context, self._context.sizes_in(Variant())
         room = max(math.isqrt(self._memory // max(self._base.peak_bytes, 1)), 2)
-        highest = context.parameters.limits.highest(subject) / sizes[subject]
+        highest = context.parameters.highest(subject) / sizes[subject]
         most = min(_COMPILED_PROBE if context.is_compiled_in(subject) else _PROBE, room, highest)
         factors = [factor for factor in (_PROBE, _COMPILED_PROBE, 2) if factor <= most]
         for factor in factors:
@@ -196,7 +197,7 @@ class Growth:
         if not outcome.ran:
             return
         self._base = outcome.reach
-        sizes = self._context.parameters.sizes
+        sizes = self._context.sizes_in(Variant())
         for is_costly in (False, True):
             known = len(self._directions)
             for subject in sizes:
@@ -208,7 +209,7 @@ class Growth:
 
 
 def _start(context: SearchContext, base: Variant) -> list[Strategy]:
-    return [Growth(context, context.memory).propose()] if context.memory and context.parameters.sizes else []
+    return [Growth(context, context.memory).propose()] if context.memory and context.sizes_in(base) else []
 
 
 FAMILY = Family(_start)

@@ -1,61 +1,91 @@
-"""Scales a test's float parameters, and the random inputs that it draws."""
+"""Scales a test's float parameters, and changes the random floats that it draws."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Hashable, Iterator
-from pathlib import Path
-from types import CodeType, FrameType
+from collections.abc import Callable, Collection, Iterator
+from types import CodeType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from triton_san.explore.engine.strategy import Family, Proposal, SearchContext, Strategy
-from triton_san.explore.engine.variant import RANDOM, Variant, group_of
+from triton_san.explore.engine.variant import RANDOM, VALUES, Variant
+from triton_san.explore.inputs.draws import BOUNDED, FLOAT_DRAWS, DrawNumbering
 from triton_san.explore.inputs.groups import FULL_SIZE_RANK, change_group
-from triton_san.process.callers import innermost_line_in
 
-_BOUNDED = {torch.rand, torch.rand_like, Tensor.uniform_, torch.nn.init.uniform_}
-_DRAWS = {torch.randn, torch.randn_like, torch.normal, Tensor.normal_, torch.nn.init.normal_, *_BOUNDED}
 _FACTORS = (256.0, 1 / 256, 16.0, 1 / 16)
-_SAMPLE = 4
-_NOT_THE_CALLER = ("torch", "triton_san")
+_PATTERN_RANKS = {"constants": 0.8, "zeros": 1.6, "negative": 2.2, "ties": 2.6, "shifted": 2.8}
+_SHIFT = 100
+_MOST_CONSTANTS = 8
+_SMALLEST_CONSTANT, _LARGEST_CONSTANT = 1e-3, 1e4  # beyond these are an epsilon, or a stand-in for infinity
+_UNSTABLE_ORDERS = {torch.sort, torch.argsort, torch.topk, Tensor.sort, Tensor.argsort, Tensor.topk}
 
 
-def _caller() -> FrameType:
-    frame = sys._getframe(1)
-    while frame.f_back and str(frame.f_globals.get("__name__")).partition(".")[0] in _NOT_THE_CALLER:
-        frame = frame.f_back
-    return frame
+def plantable(floats: Collection[float]) -> list[float]:
+    chosen = sorted({abs(one) for one in floats if _SMALLEST_CONSTANT <= abs(one) <= _LARGEST_CONSTANT})
+    return [sign * one for one in chosen[:_MOST_CONSTANTS] for sign in (1, -1)]
 
 
-class Scaling:
-    """Carries out a variant's factors for random inputs."""
+def _apply(pattern: str, drawn: Tensor, constants: list[float], is_bounded: bool) -> bool:
+    """Changes a draw to what its generator could have given. Returns False if that can't have the pattern."""
+    flat = drawn.view(-1)
+    if pattern == "constants":
+        low, high = (flat.min().item(), flat.max().item()) if is_bounded else (-_LARGEST_CONSTANT, _LARGEST_CONSTANT)
+        fitting = [one for one in constants if low <= one <= high]
+        for position, constant in enumerate(fitting):
+            flat[position :: 2 * len(fitting) + 1] = constant
+        return bool(fitting)
+    if is_bounded:
+        if pattern == "ties":
+            flat[1::2] = flat[0].item()
+        return pattern == "ties"
+    if pattern == "zeros":
+        flat[::3] = 0
+        drawn[(0,) * max(drawn.dim() - 1, min(drawn.dim(), 1))] = 0
+    elif pattern == "ties":
+        flat.floor_().add_(0.5)
+    elif pattern == "negative":
+        flat.abs_().neg_()
+    else:
+        flat.add_(_SHIFT)
+    return True
 
-    def __init__(self, variant: Variant, under_test: set[CodeType], name_member: Callable[[str, str], None]) -> None:
-        self._variant, self._under_test, self._name_member = variant, under_test, name_member
-        self._numbers: dict[Hashable, int] = {}
-        self._twins: dict[Hashable, int] = {}
+
+class ValueChanges:
+    """Carries out a variant's factors and patterns for random floats."""
+
+    def __init__(
+        self,
+        variant: Variant,
+        under_test: Collection[CodeType],
+        floats: Collection[float],
+        name_member: Callable[[str, str], None],
+    ) -> None:
+        self._variant, self._name_member, self._constants = variant, name_member, plantable(floats)
+        self._numbering = DrawNumbering(under_test)
+        self._has_patterns = bool(variant.values_of(VALUES))
+        self._is_active = self._has_patterns or bool(variant.values_of(RANDOM))
         self.has_left_bounds = False  # numbers from 0 to 1 may be meant as probabilities, or as fractions of a size
-
-    def _scale(self, function: Any, drawn: Tensor) -> None:
-        frame = _caller()
-        if not drawn.is_floating_point() or innermost_line_in(self._under_test):
-            return
-        outer = frame.f_back or frame  # one helper may draw every input
-        number = self._numbers.setdefault((frame.f_code, frame.f_lasti, outer.f_lasti), len(self._numbers) + 1)
-        # A test may draw one input twice from one seed, and give the second to its reference.
-        number = self._twins.setdefault((drawn.shape, *drawn.data.flatten()[:_SAMPLE].tolist()), number)
-        if (factor := self._variant.value_for(RANDOM, number)) is not None:
-            drawn.data.mul_(factor)
-            self.has_left_bounds |= function in _BOUNDED and abs(float(factor)) > 1
-            place = f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
-            self._name_member(f"{RANDOM}{number}", f"the random {tuple(drawn.shape)} tensor at {place}")
+        self.has_open_order = False  # the test sorts equal values, and any order of those is right
 
     def see(self, function: Any, result: Any) -> None:
-        if function in _DRAWS and RANDOM in map(group_of, self._variant.values):
-            self._scale(function, result)
+        self.has_open_order |= self._has_patterns and function in _UNSTABLE_ORDERS
+        if not (self._is_active and function in FLOAT_DRAWS and result.is_floating_point()):
+            return
+        if not (draw := self._numbering.identify(result)):
+            return
+        if (factor := self._variant.value_for(RANDOM, draw.number)) is not None:
+            result.data.mul_(factor)
+            self.has_left_bounds |= function in BOUNDED and abs(float(factor)) > 1
+            self._name_member(f"{RANDOM}{draw.number}", draw.words)
+        pattern = self._variant.value_for(VALUES, draw.number)
+        if (
+            pattern
+            and result.is_contiguous()
+            and _apply(str(pattern), result.data, self._constants, function in BOUNDED)
+        ):
+            self._name_member(f"{VALUES}{draw.number}", draw.words)
 
 
 def _scaled_parameter(context: SearchContext, base: Variant, subject: str, rank: float) -> Strategy:
@@ -65,10 +95,15 @@ def _scaled_parameter(context: SearchContext, base: Variant, subject: str, rank:
 
 
 def _strategies(context: SearchContext, base: Variant, rank: float) -> Iterator[Strategy]:
-    for step, factor in enumerate(_FACTORS[:3]):
-        yield change_group(base, RANDOM, factor, rank + (0.3, 3.5, 2.5)[step])
     for subject in context.parameters.floats:
-        yield _scaled_parameter(context, base, subject, rank + 0.3)
+        yield _scaled_parameter(context, base, subject, rank + 0.8)
+    if not context.habits.float_type:
+        return
+    for step, factor in enumerate(_FACTORS[:3]):
+        yield change_group(base, RANDOM, factor, rank + (0.5, 3.5, 1.8)[step])
+    for pattern, delay in _PATTERN_RANKS.items():
+        if pattern != "constants" or plantable(context.reach.floats):
+            yield change_group(base, VALUES, pattern, rank + delay)
 
 
 def _start(context: SearchContext, base: Variant) -> Iterator[Strategy]:

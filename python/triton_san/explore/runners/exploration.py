@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from types import FunctionType
+from types import CodeType
 
 from triton_san import settings
 from triton_san.cards import card_for
+from triton_san.compile.keys import toolchain_key
 from triton_san.explore.engine import variant
 from triton_san.explore.engine.budget import Budget
-from triton_san.explore.engine.outcome import CallSites, Outcome, Verdict
-from triton_san.explore.engine.parameters import Parameters
+from triton_san.explore.engine.memory import Memory
+from triton_san.explore.engine.outcome import Outcome, Verdict
 from triton_san.explore.engine.search import Search
+from triton_san.explore.engine.shrinking import score
 from triton_san.explore.engine.strategy import SearchContext
-from triton_san.explore.engine.variant import Variant, group_of
+from triton_san.explore.engine.variant import CONTEXTS, Value, Variant, group_of
 from triton_san.explore.inputs import FAMILIES
 from triton_san.explore.runners import rerun
-from triton_san.explore.runners.forks import Allowance, run_apart
+from triton_san.explore.runners.forks import Allowance, Fork
+from triton_san.explore.runners.pool import ForkPool, usable_cores
+from triton_san.explore.runners.recall import Recall
 from triton_san.explore.runners.rerun import ExploredTest, Rerun, RunTest
 from triton_san.explore.runners.rewriting import Rewritten
 from triton_san.launch.tuning import naming
@@ -32,7 +37,9 @@ SECTION = "explored"
 _HANGS_IN_A_BUDGET = 6
 _LEAST_PATIENCE = 3
 _SHORTEST_SHARE = 0.05
-_AS_WRITTEN = Allowance(in_all=1800, between_saves=math.inf, most_bytes=math.inf, idle=10)
+_SECONDS_AS_WRITTEN = 1800
+_SLOW_CONTEXTS: dict[Value | None, int] = {"compile": 4, "again": 2}  # times the patience for any other input
+_AS_WRITTEN = Allowance(between_saves=math.inf, most_bytes=math.inf, idle=10)
 
 
 @dataclass
@@ -50,81 +57,118 @@ class Exploration:
     as_written: Outcome
     _test: ExploredTest
     _search: Search
+    _context: SearchContext
 
     def __init__(self, test_id: str, function_id: str, history: FunctionHistory, progress: Progress) -> None:
         self._test_id, self._function_id, self._history, self._progress = test_id, function_id, history, progress
         self._chosen = settings.current()
         self.has_searched = False
 
-    def observe(self, run: RunTest, function: FunctionType) -> CallSites | None:
-        """Runs the test as written, in a fork. Returns whose code made its launches, if it can be explored."""
-        self._run_test, self._function = run, function
-        work, tick = partial(rerun.observe, run, function), partial(self._progress.show, "watching it as written")
-        self.as_written = run_apart(work, self._chosen.autotune, _AS_WRITTEN, tick)
-        return self.as_written.call_sites if self.as_written.ran and self.as_written.reach.launches else None
+    def observe(self, run: RunTest, code: CodeType) -> bool:
+        """Runs the test as written, in a fork. Returns whether it can be explored."""
+        self._run_test, self._code = run, code
+        pool = ForkPool(lambda _: Fork(partial(rerun.observe, run, code), self._chosen.autotune, _AS_WRITTEN), 1)
+        with closing(pool):
+            tick = partial(self._progress.show, "watching it as written")
+            self.as_written = pool.run(Variant(), (), _SECONDS_AS_WRITTEN, tick)
+        return bool(self.as_written.call_sites and self.as_written.ran and self.as_written.reach.launches)
 
-    def _allowance(self, tried: Variant, budget: Budget, share: float) -> Allowance:
-        if self._chosen.input:
-            return Allowance(math.inf, math.inf)
+    def leave(self, reason: str) -> None:
+        recorder.add_fact(SECTION, [{"test": self._test_id, "function": self._function_id, "left_alone": reason}])
+
+    @property
+    def launches_itself(self) -> bool:
+        return bool(self.as_written.call_sites and self.as_written.call_sites.own_kernels and self.as_written.ran)
+
+    def leave_unobserved(self) -> None:
+        """Says why a test that launched kernels, and passed, showed none to `observe`."""
+        if self.launches_itself:
+            return self.leave("it launches its kernels itself")
+        cause = "it launched nothing" if self.as_written.ran else self.as_written.reason
+        recorder.note_unchecked(f"other inputs for {self._function_id}, which can't run in a sandboxed fork: {cause}")
+        self.leave("it can't run in a sandboxed fork")
+
+    def _allowance(self, tried: Variant, budget: Budget) -> Allowance:
+        # A dry run of the test itself has slices of kernels to compile, and no reason to hang.
+        if self._chosen.input or not tried.changes:
+            return Allowance(math.inf)
         hangs = sum(outcome.is_late for outcome in self._search.outcomes.values())  # where one input hangs, many may
         usual = budget.seconds / _HANGS_IN_A_BUDGET
         patience = max(usual / 2**hangs, 2 * min(self.as_written.seconds, usual), _LEAST_PATIENCE)
-        # A dry run of the test itself has slices of kernels to compile, and no reason to hang.
-        return Allowance(share - self._search.spent + budget.left(), patience if tried.changes else math.inf)
+        return Allowance(patience * _SLOW_CONTEXTS.get(tried.values.get(CONTEXTS), 1))
 
-    def _run(self, budget: Budget, share: float, tried: Variant) -> Outcome:
-        state = f"input {len(self._search.outcomes) + 1}, {len(self._search.witnesses)} found, trying {tried}"
-        return run_apart(
+    def _start(self, budget: Budget, tried: Variant) -> Fork:
+        return Fork(
             lambda save: Rerun(self._test, tried, save).run(),
             self._chosen.autotune if tried.all_configs else "first",
-            self._allowance(tried, budget, share),
-            partial(self._progress.show, state),
+            self._allowance(tried, budget),
         )
 
-    def search(self, parameters: Parameters, rewritten: Rewritten, budget: Budget) -> None:
-        """Spends this set's share of the budget, or runs the one input of `--input`."""
-        from triton_san.compile.keys import toolchain_key
+    def _run(
+        self, pool: ForkPool, seconds: Callable[[], float], tried: Variant, upcoming: Iterable[Variant]
+    ) -> Outcome:
+        state = f"input {len(self._search.outcomes) + 1}, {len(self._search.witnesses)} found, trying {tried}"
+        return pool.run(tried, upcoming, seconds(), partial(self._progress.show, state))
 
+    def _recall(self, key: Iterable[str]) -> Recall:
+        reach, parameters = self.as_written.reach, self._test.rewritten.parameters
+        reached = {line[0] for line in reach.lines if isinstance(line, tuple)}
+        facts = parameters.sets, parameters.limits, sorted(map(repr, reach.lines | reach.specialisations))
+        return Recall(key, {self._code.co_filename, *self.as_written.habits.files, *reached}, facts)
+
+    def search(self, rewritten: Rewritten, budget: Budget, key: Iterable[str]) -> None:
+        """Spends this set's share of the budget, or runs the one input of `--input`. `key` names it in the cache."""
         toolchain_key()  # each fork would work it out again
         reach, history, chosen = self.as_written.reach, self._history, self._chosen
-        assert self.as_written.call_sites
-        self._test = ExploredTest(
-            self._run_test, self._function, parameters, rewritten, self.as_written.call_sites, reach
-        )
+        self._test = ExploredTest(self._run_test, self._code, rewritten, self.as_written)
         share = budget.take(
             2 if reach.lines - history.lines else 4 if reach.specialisations - history.specialisations else None
         )
         history.lines |= reach.lines
         history.specialisations |= reach.specialisations
-        context = SearchContext(parameters, reach, card_for(chosen.arch).memory if chosen.tool == "asan" else 0)
+        card_memory = card_for(chosen.arch).memory if chosen.tool == "asan" else 0
+        context = SearchContext(rewritten.parameters, reach, card_memory, self.as_written.habits)
         known = {finding.identity for finding in self.as_written.findings}
-        search = self._search = Search(
-            context, FAMILIES, partial(self._run, budget, share), lambda one: one.identity not in known
-        )
-        if not chosen.input:
-            search.explore(share if share > _SHORTEST_SHARE else 0, history.findings)
-        elif given := self._given_input(chosen.input):
-            search.attempt(given)
+        recall = None if chosen.input else self._recall(key)
+        memory = recall.load() if recall else Memory()
+
+        def seconds_left() -> float:
+            is_owed = chosen.input or len(self._search.outcomes) < len(memory.witnesses)
+            return math.inf if is_owed else share - self._search.spent + budget.left()
+
+        with closing(ForkPool(partial(self._start, budget), usable_cores())) as pool:
+            run = partial(self._run, pool, seconds_left)
+            search = self._search = Search(context, FAMILIES, run, lambda one: one.identity not in known, memory)
+            if recall:
+                search.explore(share if share > _SHORTEST_SHARE else 0, history.findings)
+                for early in list(pool.finished):
+                    search.attempt(early)
+                recall.save(search.memory())
+            elif given := self._given_input(str(chosen.input)):
+                search.attempt(given, is_asked_for=True)
         budget.settle(share, search.spent)
         history.findings |= search.witnesses.keys()
-        self.has_searched = True
+        self._context, self.has_searched = context, True
 
     def _given_input(self, text: str) -> Variant | None:
         given = replace(variant.parse(text), all_configs=self._chosen.autotune == "all")
-        numbers, name = self._test.parameters.originals, self._test_id.rpartition("::")[2]
-        if unknown := [subject for subject in given.values if not group_of(subject) and subject not in numbers]:
-            has = ", ".join(numbers) or "none"
-            recorder.note_unchecked(f"--input: {unknown[0]} is no number among the parameters of {name} ({has})")
+        known, name = self._test.rewritten.parameters.leaves, self._test_id.rpartition("::")[2]
+        if unknown := [subject for subject in given.values if not group_of(subject) and subject not in known]:
+            has = ", ".join(known) or "none"
+            recorder.note_unchecked(f"--input: {unknown[0]} is not among the parameters of {name} ({has})")
             return None
         return given
 
     def _add_to_section(self) -> None:
-        search, parameters = self._search, self._test.parameters
+        search, parameters = self._search, self._test.rewritten.parameters
         by_verdict: dict[Verdict, list[dict[str, str]]] = {verdict: [] for verdict in Verdict}
         for tried, outcome in search.outcomes.items():
             if not outcome.ran or outcome.members or not any(map(group_of, tried.values)):  # or it changed nothing
                 by_verdict[outcome.verdict].append({"input": str(tried), "reason": outcome.reason})
         has_sizes = bool(parameters.sizes) or any(map(parameters.limits.is_fixed, parameters.originals))
+        unreached = [*(one["input"] for one in by_verdict.pop(Verdict.CUT)), *map(str, search.not_reached())]
+        reached = {one["input"] for cases in by_verdict.values() for one in cases}
+        varied = {*parameters.sizes, *parameters.floats, *parameters.options}
         entry = {
             "test": self._test_id,
             "function": self._function_id,
@@ -132,8 +176,9 @@ class Exploration:
             "tried": [one["input"] for one in by_verdict[Verdict.RAN]],
             "refused": by_verdict[Verdict.REFUSED],
             "stopped": by_verdict[Verdict.STOPPED] + by_verdict[Verdict.FAILED],
-            "not_reached": [*(one["input"] for one in by_verdict[Verdict.CUT]), *map(str, search.not_reached())],
-            "not_varied": [one for one in parameters.originals if one not in parameters.sizes | parameters.floats],
+            "not_reached": [one for one in dict.fromkeys(unreached) if one not in reached],
+            "remembered": len(search.recalled),
+            "not_varied": [one for one in parameters.originals if one not in varied],
             "unchecked": list(dict.fromkeys(search.gaps())),
             "has_sizes": has_sizes,
         }
@@ -149,9 +194,13 @@ class Exploration:
         for witness in self._search.witnesses.values():
             finding, found_with = witness.finding, witness.variant
             command = command_for(found_with, self._search.outcomes[found_with].reach.is_tuned)
-            words = found_with.describe(self._test.parameters.originals, witness.members)
+            words = found_with.describe(self._test.rewritten.parameters.leaves, witness.members)
             notes = [*finding.notes, f"with an invented input: {words}", f"to see it again: {command}"]
-            finding = replace(finding, notes=notes, invented=Invented(str(found_with), words, command))
+            finding = replace(
+                finding,
+                notes=notes,
+                invented=Invented(str(found_with), words, command, score(self._context, found_with)),
+            )
             with naming(finding.config):
                 halts = recorder.submit(finding, partial(getattr, finding, "runtime_report"))
             if halts:

@@ -35,10 +35,10 @@ from triton_san.report.recorder import recorder
 
 Save = Callable[[Outcome], None]
 
-_POLL_SECONDS = 0.05
-_MOST_DELAY = 1.25
+POLL_SECONDS = 0.05
+MOST_DELAY = 1.25
 _IDLE_CPU_SECONDS = 0.05
-_MOST_MEMORY = 4 << 30  # beyond what the process held before
+MOST_MEMORY = 4 << 30  # beyond what the process held before
 _SET_PARENT_DEATH_SIGNAL = 1
 _SHARED_IMPORTS = ("torch", "triton", "triton_san", "llvmlite")
 
@@ -47,9 +47,8 @@ _SHARED_IMPORTS = ("torch", "triton", "triton_san", "llvmlite")
 class Allowance:
     """In seconds. A variant that keeps reaching new kernels saves at each, and so isn't taken for hung."""
 
-    in_all: float
     between_saves: float
-    most_bytes: float = _MOST_MEMORY
+    most_bytes: float = MOST_MEMORY
     idle: float = math.inf  # in which it uses no CPU time, as when it waits for a thread that the fork didn't copy
 
 
@@ -84,7 +83,7 @@ class Stopwatch:
         since = {one: [now[i] - self._first.get(one, [0, 0])[i] for i in (0, 1)] for one, now in self._latest.items()}
         waited = sum(times[1] for times in since.values()) / 1e9
         elapsed = time.monotonic() - self._start
-        return max(elapsed - waited, since[self._process][0] / 1e9, elapsed / _MOST_DELAY)
+        return max(elapsed - waited, since[self._process][0] / 1e9, elapsed / MOST_DELAY)
 
 
 class _IdleClock:
@@ -149,29 +148,6 @@ def _serve(work: Callable[[Save], None], sandbox: Sandbox, alive: int, autotune:
         os._exit(0)
 
 
-def _await(child: int, ended: int, saved: Path, allowance: Allowance, tick: Callable[[], None]) -> Outcome:
-    """Gives the seconds to charge, and why the child must be killed, if it must."""
-    stopwatch, most_bytes = Stopwatch(child), _resident_bytes(os.getpid()) + allowance.most_bytes
-    idle_clock = _IdleClock(child)
-    latest_save, saved_after = 0, 0.0
-    while True:
-        is_closed = select.select([ended], [], [], _POLL_SECONDS)[0]  # a process that it started may keep this open
-        spent = stopwatch.read()
-        if is_closed or os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-            return Outcome(seconds=spent)
-        if saved.exists() and (stamp := saved.stat().st_mtime_ns) != latest_save:
-            latest_save, saved_after = stamp, spent
-        if spent > allowance.in_all:
-            return Outcome(Verdict.CUT, "the budget ended", seconds=spent)
-        if spent - saved_after > allowance.between_saves:
-            return Outcome(reason="it took too long", seconds=spent, is_late=True)
-        if allowance.idle < math.inf and idle_clock.read() > allowance.idle:
-            return Outcome(reason="it waited for something that a fork lacks, such as a thread", seconds=spent)
-        if _resident_bytes(child) > most_bytes:
-            return Outcome(reason=f"it took over {_MOST_MEMORY >> 30} GiB of memory", seconds=spent)
-        tick()
-
-
 def _import_as_well(names: list[str]) -> None:
     """Torch and the compiler import much on first use, and every later child would do so again."""
     for name in names:
@@ -201,34 +177,65 @@ def _collect(sandbox: Sandbox) -> Outcome:
     return outcome
 
 
-def run_apart(work: Callable[[Save], None], autotune: str, allowance: Allowance, tick: Callable[[], None]) -> Outcome:
-    """`work` saves its outcome as it goes. The last one stands, however the process ends."""
-    chosen = settings.current()
-    sandbox = Sandbox.create(chosen.run_directory, is_sealed=True)
-    ended, alive = os.pipe()
-    start = time.monotonic()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # of threads, none of which the child needs
-        child = os.fork()
-    if not child:
-        _serve(work, sandbox, alive, autotune)
-    os.close(alive)
-    try:
-        waited = _await(child, ended, sandbox.folder / "outcome", allowance, tick)
-    finally:
+class Fork:
+    """A child that runs `work`, which saves its outcome as it goes. The last one stands, however the process ends."""
+
+    def __init__(self, work: Callable[[Save], None], autotune: str, allowance: Allowance) -> None:
+        self._sandbox, self._allowance = Sandbox.create(settings.current().run_directory, is_sealed=True), allowance
+        self._ended, alive = os.pipe()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)  # of threads, none of which the child needs
+            self._child = os.fork()
+        if not self._child:
+            _serve(work, self._sandbox, alive, autotune)
+        os.close(alive)
+        self.stopwatch, self._idle_clock = Stopwatch(self._child), _IdleClock(self._child)
+        self._most_bytes = _resident_bytes(os.getpid()) + allowance.most_bytes
+        self._latest_save, self._saved_after = 0, 0.0
+
+    def fileno(self) -> int:
+        """Returns a descriptor that becomes readable when the child ends, unless a process that it started has it."""
+        return self._ended
+
+    def check(self, is_out_of_time: bool) -> Outcome | None:
+        """Returns None while the child may go on, and otherwise why it must be killed, if it must."""
+        allowance, spent, saved = self._allowance, self.stopwatch.read(), self._sandbox.folder / "outcome"
+        if select.select([self], [], [], 0)[0] or os.waitid(
+            os.P_PID, self._child, os.WEXITED | os.WNOHANG | os.WNOWAIT
+        ):
+            return Outcome()
+        if saved.exists() and (stamp := saved.stat().st_mtime_ns) != self._latest_save:
+            self._latest_save, self._saved_after = stamp, spent
+        if is_out_of_time:
+            return Outcome(Verdict.CUT, "the budget ended")
+        if spent - self._saved_after > allowance.between_saves:
+            return Outcome(reason="it took too long", is_late=True)
+        if allowance.idle < math.inf and self._idle_clock.read() > allowance.idle:
+            return Outcome(reason="it waited for something that a fork lacks, such as a thread")
+        if _resident_bytes(self._child) > self._most_bytes:
+            return Outcome(reason=f"it took over {MOST_MEMORY >> 30} GiB of memory")
+        return None
+
+    def _reap(self) -> int:
         for kill in (os.kill, os.killpg):
             with suppress(ProcessLookupError):
-                kill(child, signal.SIGKILL)
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        os.close(ended)
-        for log in glob.glob(f"{glob.escape(chosen.runtime_log)}*.{child}"):
+                kill(self._child, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(self._child, 0)[1])
+        os.close(self._ended)
+        for log in glob.glob(f"{glob.escape(settings.current().runtime_log)}*.{self._child}"):
             os.unlink(log)
-    outcome = _collect(sandbox)
-    shutil.rmtree(sandbox.folder, ignore_errors=True)
-    seconds = max(waited.seconds, (time.monotonic() - start) / _MOST_DELAY)  # forking and reaping take time too
-    if outcome.reason:
-        return replace(outcome, seconds=seconds)
-    ending = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
-    return replace(
-        outcome, verdict=waited.verdict, reason=waited.reason or ending, seconds=seconds, is_late=waited.is_late
-    )
+        return status
+
+    def abandon(self) -> None:
+        self._reap()
+        shutil.rmtree(self._sandbox.folder, ignore_errors=True)
+
+    def finish(self, ending: Outcome) -> Outcome:
+        """Takes what `check` returned."""
+        status = self._reap()
+        outcome = _collect(self._sandbox)
+        shutil.rmtree(self._sandbox.folder, ignore_errors=True)
+        if outcome.reason:
+            return outcome
+        how = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
+        return replace(outcome, verdict=ending.verdict, reason=ending.reason or how, is_late=ending.is_late)

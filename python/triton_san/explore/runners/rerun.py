@@ -5,10 +5,9 @@ from __future__ import annotations
 import errno
 import random
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, replace
-from types import FunctionType
-from typing import Any
+from types import CodeType
 
 import numpy.random
 import torch
@@ -16,17 +15,18 @@ import torch
 from triton_san import settings
 from triton_san.cards import card_for
 from triton_san.explore.engine.outcome import CallSites, Outcome, Verdict
-from triton_san.explore.engine.parameters import Parameters
-from triton_san.explore.engine.profile import LaunchProfile
-from triton_san.explore.engine.variant import Variant
+from triton_san.explore.engine.variant import CONTEXTS, Value, Variant
 from triton_san.explore.oracles import blame
+from triton_san.explore.runners import recall
 from triton_san.explore.runners.forks import Save
+from triton_san.explore.runners.habits import HabitWatcher
 from triton_san.explore.runners.rewriting import Rewritten
 from triton_san.explore.runners.supervisor import Stop, Supervisor
 from triton_san.explore.runners.watcher import Watcher
 from triton_san.hooks import calls
 from triton_san.host import autotune
 from triton_san.launch import events
+from triton_san.report import kinds
 from triton_san.report.finding import Finding, merge_findings
 from triton_san.report.kinds import Fact
 from triton_san.report.recorder import recorder
@@ -35,7 +35,7 @@ _HOLLOW_FROM_BYTES = 64 << 10
 _LARGEST_ROW, _LARGEST_MATRIX = 1 << 16, 1 << 15  # elements in a tile that a GPU can be expected to hold
 
 # Sets a test up with some of its parameters changed, calls it inside a context, and returns what it raised
-RunTest = Callable[[Mapping[str, Any], Callable[[], AbstractContextManager[object]]], list[BaseException]]
+RunTest = Callable[[Mapping[str, Value], Callable[[], AbstractContextManager[object]]], list[BaseException]]
 
 
 class _Enough(Stop):
@@ -47,11 +47,9 @@ class ExploredTest:
     """A test, and what its run as written showed."""
 
     run: RunTest
-    function: FunctionType
-    parameters: Parameters
+    code: CodeType
     rewritten: Rewritten
-    call_sites: CallSites
-    reach: LaunchProfile
+    as_written: Outcome
 
 
 def _seed() -> None:
@@ -59,10 +57,10 @@ def _seed() -> None:
         seed(0)
 
 
-def observe(run: RunTest, function: FunctionType, save: Save) -> None:
+def observe(run: RunTest, code: CodeType, save: Save) -> None:
     """Runs the test as written, to learn what it launches. That also shows whether it can run in a fork at all."""
-    watcher = Watcher(function.__code__)
-    outcome = Outcome(Verdict.RAN, "it ran", reach=watcher.reach)
+    watcher, habits = Watcher(code), HabitWatcher(code)
+    outcome = Outcome(Verdict.RAN, "it ran", reach=watcher.reach, habits=habits.habits)
 
     def collect(finding: Finding) -> bool:
         outcome.findings = merge_findings([*outcome.findings, finding])
@@ -73,10 +71,12 @@ def observe(run: RunTest, function: FunctionType, save: Save) -> None:
         return watcher.covering()
 
     recorder.observers.insert(0, collect)
+    calls.subscribe(calls.CallStage.EXPLORING, habits.see_call)
     _seed()
     for error in run({}, watching):
         if not (watcher.reach.launches and blame.is_failed_check(error)):
             outcome.verdict, outcome.reason = Verdict.REFUSED, blame.describe(error)
+    outcome.habits.files = recall.project_files()
     save(replace(outcome, call_sites=CallSites(watcher.test_lines, watcher.under_test, watcher.own_kernels)))
 
 
@@ -85,12 +85,11 @@ class Rerun:
 
     def __init__(self, test: ExploredTest, variant: Variant, save: Save) -> None:
         self._test, self._variant, self._save = test, variant, save
-        self._watcher = Watcher(test.rewritten.code.get(test.function, test.function.__code__))
-        self._watcher.own_kernels |= test.call_sites.own_kernels
+        assert test.as_written.call_sites
+        self._watcher = Watcher(test.rewritten.code.get(test.code, test.code))
+        self._watcher.own_kernels |= test.as_written.call_sites.own_kernels
         self._outcome = Outcome(reach=self._watcher.reach)
-        self._supervisor = Supervisor(
-            variant, test.rewritten, test.call_sites.under_test, self._watcher, self._outcome.members.__setitem__
-        )
+        self._supervisor = Supervisor(variant, test.rewritten, test.as_written, self._watcher, self._outcome)
         self._refused_kernel: str | None = None  # the first whose grid a GPU refuses
 
     def _observe(self, finding: Finding) -> bool:
@@ -98,7 +97,7 @@ class Rerun:
         if self._refused_kernel not in (None, finding.kernel) and is_limit:
             note = f"a GPU refuses the launch of `{self._refused_kernel}` first, and this one once that is mended"
             finding = replace(finding, notes=[*finding.notes, note])
-        is_doubtful = self._supervisor.scaling.has_left_bounds and not finding.has(Fact.OUT_OF_RANGE)
+        is_doubtful = self._supervisor.values.has_left_bounds and not finding.has(Fact.OUT_OF_RANGE)
         is_reached = is_limit or not self._refused_kernel
         if is_reached and not is_doubtful and finding.kernel not in self._watcher.own_kernels:
             findings = self._outcome.findings
@@ -125,7 +124,7 @@ class Rerun:
                 self._save(self._outcome)
             kernel = launch.executable.description.name
             elements, axes = self._watcher.reach.tiles[kernel]
-            tested = self._test.reach.tiles.get(kernel, (0, 0))[0]
+            tested = self._test.as_written.reach.tiles.get(kernel, (0, 0))[0]
             has_large_tiles = elements > max(2 * tested, _LARGEST_MATRIX if axes > 1 else _LARGEST_ROW)
             if has_large_tiles or self._watcher.held_bytes > card_for(settings.current().arch).memory:
                 self._watcher.reach.moot.update(one for one in self._watcher.reach.measures if one[1] == kernel)
@@ -139,7 +138,16 @@ class Rerun:
         recorder.observers.append(self._observe)
         return self._watcher.covering()
 
+    def _call_as_written(self) -> None:
+        """Fills whatever the code under test keeps from one call to the next."""
+        self._outcome.members[CONTEXTS], self._supervisor.changes = "the call", {}
+        _seed()
+        self._test.run({}, nullcontext)
+        self._supervisor.changes = self._variant.values
+
     def _call_test(self) -> list[BaseException]:
+        if self._variant.values.get(CONTEXTS) == "again":
+            self._call_as_written()
         _seed()
         with ExitStack() as stack:
             if self._variant.dry:
@@ -148,7 +156,7 @@ class Rerun:
                 stack.enter_context(dry_run(floats_from=_HOLLOW_FROM_BYTES))
                 reads.decisions_matter.set(self._supervisor.may_decide_a_launch)
             calls.subscribe(calls.CallStage.EXPLORING, self._supervisor.see_call)
-            return self._test.run(self._test.parameters.changed(self._variant), self._watching)
+            return self._test.run(self._variant.values, self._watching)
 
     def _judge(self, error: BaseException) -> tuple[Verdict, str]:
         if isinstance(error, Stop):
@@ -160,23 +168,31 @@ class Rerun:
         if blame.is_ours(error):
             return Verdict.FAILED, f"triton-san raised {blame.describe(error)}"
         is_references = self._watcher.reach.launches and not self._supervisor.is_from_code_under_test(error)
-        if is_references and not (blame.is_skip(error) or blame.is_about_sizes(error)):
+        if is_references and not (self._supervisor.crash or blame.is_skip(error) or blame.is_about_sizes(error)):
             return Verdict.STOPPED, f"after its launch, the test raised {blame.describe(error)}"
         return Verdict.REFUSED, blame.describe(error)
+
+    def _decides(self, error: BaseException) -> bool:
+        """Whether an exception that ended the test says what came of the input."""
+        supervisor = self._supervisor
+        is_crash = supervisor.note_crash(error) or supervisor.follows_from_crash(error)
+        return not (is_crash or isinstance(error, _Enough) or supervisor.is_own_assert(error))
 
     def run(self) -> None:
         self._test.rewritten.install(self._supervisor)
         events.grid_refusals.add(events.LaunchStage.EXPLORING, self._pass_refused_grid)
         autotune.forget_choices()  # a test before this one must not decide which configs are tried
-        errors = (error for error in self._call_test() if not isinstance(error, _Enough))
-        error, outcome = (
-            next((error for error in errors if not self._supervisor.is_own_assert(error)), None),
-            self._outcome,
-        )
+        supervisor, outcome = self._supervisor, self._outcome
+        error = next(filter(self._decides, self._call_test()), None)
         outcome.verdict, outcome.reason = self._judge(error) if error else (Verdict.RAN, "it ran")
+        if supervisor.crash and not error:
+            recorder.submit(supervisor.crash)
+            outcome.verdict, outcome.reason = Verdict.STOPPED, supervisor.crash.message
         # A launch past the card's limits raises, and that is no refusal by the code.
         is_past_limits = any(one.has(Fact.REFUSES_LAUNCH) for one in outcome.findings)
         if error and outcome.verdict == Verdict.REFUSED and (blame.is_skip(error) or not is_past_limits):
             outcome.findings = []
-        outcome.findings = self._supervisor.ranges.screen(outcome.findings)
+        outcome.findings = supervisor.ranges.screen(outcome.findings)
+        if not supervisor.reference_follows:
+            outcome.findings = [one for one in outcome.findings if one.kind != kinds.WRONG_RESULT.name]
         self._save(outcome)

@@ -11,6 +11,8 @@ from triton_san.explore.oracles import comparisons
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
+SUPERVISOR = "__triton_san__"
+
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _SEEDS = re.compile(r"(^|_)seed(_|$)|^(default_rng|RandomState|Random)$")
 
@@ -21,6 +23,16 @@ class StatementRole(Enum):
     LAUNCHES = "launches"
     PREPARES = "prepares"  # a launch uses what it makes
     ASIDE = "aside"
+
+
+def ask(method: str, key: object, *arguments: ast.expr) -> ast.Call:
+    """Returns a call of one of the supervisor's methods. `key` is a constant."""
+    function = ast.Attribute(ast.Name(SUPERVISOR, ast.Load()), method, ast.Load())
+    return ast.Call(function, [ast.Constant(key), *arguments], [])  # type: ignore[arg-type]
+
+
+def is_asking(call: ast.Call) -> bool:
+    return getattr(getattr(call.func, "value", None), "id", "") == SUPERVISOR
 
 
 def callee_name(call: ast.Call) -> str:
@@ -85,7 +97,9 @@ def _reads(statement: ast.stmt) -> set[str]:
     return {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
 
 
-def find_roles(function: Function, lines: Collection[int], is_helper: bool) -> dict[ast.stmt, StatementRole]:
+def find_roles(
+    function: Function | ast.Module, lines: Collection[int], is_helper: bool
+) -> dict[ast.stmt, StatementRole]:
     """`lines` led to launches. A compound statement has the foremost role of its parts."""
     inside: dict[ast.stmt, list[ast.stmt]] = {}
 

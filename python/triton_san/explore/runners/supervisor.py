@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from types import CodeType, TracebackType
+from types import TracebackType
 from typing import Any
 
 import torch
 
-from triton_san.explore.engine.variant import GRADIENTS, INPUTS, Variant, group_of
+from triton_san.explore.engine.outcome import Outcome
+from triton_san.explore.engine.parameters import substitute
+from triton_san.explore.engine.ties import root_of
+from triton_san.explore.engine.variant import CONTEXTS, GRADIENTS, INPUTS, KEYWORDS, LAYOUTS, Variant
+from triton_san.explore.inputs import contexts
+from triton_san.explore.inputs.dtypes import TypeChanges
+from triton_san.explore.inputs.gradients import GradientChanges
 from triton_san.explore.inputs.layouts import Layouts
-from triton_san.explore.inputs.values import Scaling
-from triton_san.explore.oracles import blame
+from triton_san.explore.inputs.options import KeywordChanges, entry_function
+from triton_san.explore.inputs.tables import TableChanges
+from triton_san.explore.inputs.values import ValueChanges
+from triton_san.explore.oracles import blame, crashes
 from triton_san.explore.oracles.ranges import RangeOracle
 from triton_san.explore.runners.rewriting import Rewritten, Statement
 from triton_san.explore.runners.source import StatementRole
@@ -23,6 +32,7 @@ from triton_san.hooks.arguments import Args, Kwargs
 from triton_san.hooks.calls import Function, Rule
 from triton_san.hooks.operators import OperatorStage, watching
 from triton_san.process.callers import innermost_line_in
+from triton_san.report.finding import Finding
 
 # Calls into torch that one statement may make in a dry run. They are counted, not timed, so that runs repeat.
 _MOST_CALLS = {StatementRole.ASIDE: 300, StatementRole.PREPARES: 10_000}
@@ -57,33 +67,65 @@ class Supervisor:
     """What the rewritten test calls around each of its statements, and for each of its calls towards a launch."""
 
     def __init__(
-        self,
-        variant: Variant,
-        rewritten: Rewritten,
-        under_test: set[CodeType],
-        watcher: Watcher,
-        name_member: Callable[[str, str], None],
+        self, variant: Variant, rewritten: Rewritten, as_written: Outcome, watcher: Watcher, outcome: Outcome
     ) -> None:
+        assert as_written.call_sites
+        under_test, name_member = as_written.call_sites.under_test, outcome.members.__setitem__
         self._variant, self._rewritten, self._under_test = variant, rewritten, under_test
-        self._watcher, self._reach = watcher, watcher.reach
-        has_layouts = any(group_of(subject) in (INPUTS, GRADIENTS) for subject in variant.values)
+        self._watcher, self._reach, self._name_member = watcher, watcher.reach, name_member
+        has_layouts = any(value in LAYOUTS for value in (*variant.values_of(INPUTS), *variant.values_of(GRADIENTS)))
         self._layouts = Layouts(variant, watcher.reach, name_member) if has_layouts else None
-        self.scaling = Scaling(variant, under_test, name_member)
+        self.values = ValueChanges(variant, under_test, as_written.reach.floats, name_member)
+        self._tables = TableChanges(variant, under_test, name_member)
+        self._types = TypeChanges(variant, under_test, as_written.habits.float_type, name_member)
+        self._gradients = GradientChanges(variant, under_test, name_member)
+        self._keywords = KeywordChanges(variant, outcome)
         self.ranges = RangeOracle(under_test)
         self.guards: list[_Guard] = []
+        self.changes = variant.values  # to the test's parameters
+        self.crash: Finding | None = None
         self._has_gaps = False  # a statement was left unfinished, so later ones may lack their variables
+
+    @property
+    def reference_follows(self) -> bool:
+        """Whether what the test expects is still the right result. If not, only the other oracles may judge."""
+        is_hidden = self._variant.values_of(KEYWORDS) or self._variant.values.get(CONTEXTS) == "autocast"
+        return not (is_hidden or self._gradients.is_one_sided or self.values.has_open_order)
+
+    def written(self, subject: str, value: Any) -> Any:
+        return substitute(subject, value, self.changes)
+
+    def rounds(self, loop: tuple[str | tuple[str, ...], int], rounds: Any) -> Any:
+        """Returns what a loop goes through: all its rounds, or only the one that the input changes."""
+        subjects, position = loop
+        if {*map(root_of, self.changes)}.isdisjoint([subjects] if isinstance(subjects, str) else subjects):
+            return rounds
+        chosen = rounds[position]
+        return [self.written(subjects, chosen) if isinstance(subjects, str) else [*map(self.written, subjects, chosen)]]
 
     def statement(self, index: int) -> _Guard:
         return _Guard(self, self._rewritten.statements[index])
 
     def call(self, index: int, callee: Any) -> Any:
-        is_helper = any(getattr(callee, "__func__", callee) is function for function in self._rewritten.code)
         site = self._rewritten.calls[index]
-        if is_helper or not callable(callee):
+        if not callable(callee) or getattr(inspect.unwrap(callee), "__code__", None) in self._rewritten.launching:
             return callee
-        if self._layouts:
-            return partial(self._layouts.call, site, callee)
-        return partial(self._hold_and_call, index, callee) if self._variant.dry and site.labels else callee
+        if self._variant.dry and site.labels:
+            return partial(self._hold_and_call, index, callee)
+        function, context = entry_function(callee, self._under_test), self._variant.values.get(CONTEXTS)
+        if function and site.launches and context in ("autocast", "compile") and not isinstance(callee, type):
+            self._name_member(CONTEXTS, f"the call of `{site.callee}` at {site.place}")
+            callee = partial(self._call_within, str(context), callee)
+        if function:
+            callee = partial(self._keywords.call, function, callee)
+        return partial(self._layouts.call, site, callee) if self._layouts else callee
+
+    def _call_within(self, context: str, callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        self._watcher.is_in_compiled_call = context == "compile"
+        try:
+            return contexts.within(context, callee)(*args, **kwargs)
+        finally:
+            self._watcher.is_in_compiled_call = False
 
     def _hold_and_call(self, index: int, callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         for key, value in (*enumerate(args), *kwargs.items()):
@@ -96,7 +138,20 @@ class Supervisor:
         return None
 
     def is_from_code_under_test(self, error: BaseException) -> bool:
-        return blame.passed_through(error, self._under_test)
+        return blame.passed_through(error, {*self._under_test, self._call_within.__code__})
+
+    def note_crash(self, error: BaseException) -> bool:
+        """Keeps the first crash of the code under test. Returns whether this exception is it."""
+        if self.crash or not self.is_from_code_under_test(error):
+            return False
+        self.crash = crashes.as_crash(error, self._variant)
+        return bool(self.crash)
+
+    def follows_from_crash(self, error: BaseException) -> bool:
+        """The test goes on after a crash, since its reference may yet refuse the input. It lacks a result, though."""
+        lacks_result = isinstance(error, (NameError, TypeError, AttributeError, AssertionError))
+        is_theirs = isinstance(error, Exception) and self.is_from_code_under_test(error)
+        return bool(self.crash) and (lacks_result or is_theirs)
 
     def is_own_assert(self, error: BaseException) -> bool:
         """Whether the test disliked a result, as against the code under test disliking its input."""
@@ -126,6 +181,8 @@ class Supervisor:
 
     def passes_over(self, guard: _Guard, error: BaseException) -> bool:
         statement = guard.statement
+        if (not statement.is_caught and self.note_crash(error)) or self.follows_from_crash(error):
+            return True
         judges_hollow_data = (
             guard.read_floats and statement.role == StatementRole.ASIDE and isinstance(error, AssertionError)
         )
@@ -157,12 +214,15 @@ class Supervisor:
                 self._count(self.guards[-1], function, args)
                 if _holds_floats(args) is False and not self.guards[-1].wrote_integers:
                     stack.enter_context(watching(OperatorStage.OBSERVERS, self._note_integer_writes))
+            args, kwargs = self._gradients.change(function, args, kwargs)
             result = rule(function, args, kwargs)
+        result = self._types.convert(function, result, lambda dtype: rule(function, args, kwargs | {"dtype": dtype}))
         if not self._variant.dry:
             self.ranges.see(function, args, result)
         elif isinstance(result, torch.Tensor) and (place := innermost_line_in(self._under_test)):
             self._watcher.hold(result, place)
-        self.scaling.see(function, result)
+        self.values.see(function, result)
+        self._tables.see(function, args, kwargs, result)
         return result
 
 

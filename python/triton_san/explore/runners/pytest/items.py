@@ -6,6 +6,11 @@ from typing import Any
 
 import pytest
 
+from triton_san.explore.engine.parameters import substitute
+from triton_san.explore.engine.variant import Value
+from triton_san.explore.runners.pytest.functions import keep_to_one_example
+
+_HAS_RUN = pytest.StashKey[bool]()
 _REPORTING_HOOKS = ("pytest_runtest_logreport", "pytest_runtest_makereport", "pytest_exception_interact")
 
 
@@ -29,16 +34,22 @@ class _Errors:
 
 
 def run_item(
-    item: Any, parameters: Mapping[str, Any], around_call: Callable[[], AbstractContextManager[object]]
+    item: Any, changes: Mapping[str, Value], around_call: Callable[[], AbstractContextManager[object]]
 ) -> list[BaseException]:
     """Sets the test up and calls it, and returns what it raised. The sandbox makes a tear-down needless."""
     errors = _Errors(item)
-    if parameters:
-        item.callspec.params.update(parameters)
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    parameters.update({name: substitute(name, value, changes) for name, value in parameters.items()})
     try:
+        if item.stash.get(_HAS_RUN, False):  # a second call gets new fixtures, and shares only the modules
+            item.session._setupstate.teardown_exact(None)
+            item._initrequest()
+        item.stash[_HAS_RUN] = True
+        finish = keep_to_one_example(item, errors.raised)
         item.ihook.pytest_runtest_setup(item=item)
         with around_call():
             item.ihook.pytest_runtest_call(item=item)
+            finish()
     except BaseException as error:
         errors.raised.append(error)
     return errors.raised + [info.value for info in getattr(item, "_excinfo", None) or ()]  # where unittest's are kept

@@ -6,7 +6,7 @@ from. What was found is reported once the test has run as written.
 
 from __future__ import annotations
 
-import inspect
+import ast
 from collections import defaultdict
 from collections.abc import Generator
 from contextlib import suppress
@@ -19,11 +19,13 @@ import pytest
 from triton_san import settings
 from triton_san.explore.engine import limits, variant
 from triton_san.explore.engine.budget import Budget
-from triton_san.explore.engine.parameters import Parameters
+from triton_san.explore.engine.ties import root_of
 from triton_san.explore.runners import rewriting
 from triton_san.explore.runners.exploration import SECTION, Exploration, FunctionHistory
 from triton_san.explore.runners.pytest import replay
+from triton_san.explore.runners.pytest.functions import function_of
 from triton_san.explore.runners.pytest.items import run_item
+from triton_san.explore.runners.rewriting import Arguments
 from triton_san.process.progress import Progress
 from triton_san.report.recorder import recorder
 
@@ -33,12 +35,18 @@ class _WrongMarkerError(ValueError):
 
 
 def _function_id(item: pytest.Item) -> str:
-    return f"{item.parent.nodeid if item.parent else ''}::{getattr(item, 'originalname', item.name)}"
+    """unittest's helpers make a method of each parameter set, and add to the name of the function that they share."""
+    name, function = getattr(item, "originalname", item.name), function_of(item)
+    shared = function.__code__.co_name if function else name
+    return f"{item.parent.nodeid if item.parent else ''}::{shared if name.startswith(f'{shared}_') else name}"
 
 
-def _function_of(item: pytest.Item) -> FunctionType | None:
-    function = inspect.unwrap(item.function) if isinstance(item, pytest.Function) else None
-    return function if type(function) is FunctionType else None
+def _is_written(item: pytest.Item, name: str) -> bool:
+    """Whether a limit may be for a family of inputs, or for a size that is written in the test's file."""
+    if name in (*variant.WORDS, variant.RANDOM, variant.KEYWORDS, variant.LITERAL):
+        return True
+    tree = ast.parse(item.path.read_bytes())
+    return any(name in (getattr(node, field, None) for field in ("id", "attr", "arg")) for node in ast.walk(tree))
 
 
 def _parameters_of(item: pytest.Item) -> dict[str, Any]:
@@ -83,8 +91,8 @@ class Explorer:
         except ValueError as error:
             raise _WrongMarkerError(error) from None
         for marker in (marker for marker in item.own_markers if marker.name == "triton_san"):
-            names = {subject.partition("[")[0] for subject in marker.kwargs.get("limits", ())}
-            if unknown := names - {*_parameters_of(item), variant.RANDOM}:
+            names = {root_of(subject) for subject in marker.kwargs.get("limits", ())} - {*_parameters_of(item)}
+            if unknown := {name for name in names if not _is_written(item, name)}:
                 raise _WrongMarkerError(f"the test has no parameter {min(unknown)!r}")
         return self._table.for_test(_function_id(item), reversed(marked), self._chosen.explore_budget)
 
@@ -93,7 +101,7 @@ class Explorer:
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, Any, None]:
         with suppress(_WrongMarkerError):  # the set-up fails the test for it
             stated = self._limits_of(item)
-            if (function := _function_of(item)) and (stated.explore is not False or self._chosen.input):
+            if (function := function_of(item)) and (stated.explore is not False or self._chosen.input):
                 assert isinstance(item, pytest.Function)
                 with Progress(item.name) as progress:
                     self._finished[item] = self._run_ahead(item, function, stated, progress)
@@ -103,11 +111,12 @@ class Explorer:
         self, item: pytest.Function, function: FunctionType, stated: limits.Limits, progress: Progress
     ) -> Exploration:
         exploration = Exploration(item.nodeid, _function_id(item), self._histories[_function_id(item)], progress)
-        if call_sites := exploration.observe(partial(run_item, item), function):
-            rewritten = rewriting.rewrite(function, item.cls, call_sites.test_lines)
-            exploration.search(
-                self._parameters(item, function, rewritten.idle, stated), rewritten, self._budget(item, stated.budget)
-            )
+        if exploration.observe(partial(run_item, item), function.__code__):
+            fixtures = (one.func for chain in item._fixtureinfo.name2fixturedefs.values() for one in chain)
+            functions = rewriting.functions_near(function, item.cls, fixtures)
+            given = self._arguments(item, function)
+            rewritten = rewriting.rewrite(function.__code__, functions, exploration.as_written, given, stated)
+            exploration.search(rewritten, self._budget(item, stated.budget), [str(item.path), item.nodeid])
         return exploration
 
     # This is outside the judge's wrapper, which then fails the test on what was found.
@@ -138,38 +147,25 @@ class Explorer:
             self._leave(item, "it did not run")
         elif not has_launched:
             self._leave(item, "it launched no kernel")
-        elif not done and _function_of(item):
+        elif not done and function_of(item):
             self._leave(item, "it has explore=False")
-        elif done and done.as_written.call_sites and done.as_written.call_sites.own_kernels and done.as_written.ran:
-            self._leave(item, "it launches its kernels itself")
-        elif call.excinfo:
+        elif call.excinfo and not (done and done.launches_itself):
             self._leave(item, "it fails as written")
+        elif done:
+            self._budget(item).pass_over()
+            done.leave_unobserved()
         else:
-            cause = (
-                "it is no plain function"
-                if not done
-                else "it launched nothing"
-                if done.as_written.ran
-                else done.as_written.reason
-            )
-            recorder.note_unchecked(
-                f"other inputs for {_function_id(item)}, which can't run in a sandboxed fork: {cause}"
-            )
-            self._leave(item, "it can't run in a sandboxed fork")
+            recorder.note_unchecked(f"other inputs for {_function_id(item)}, which is no plain function")
+            self._leave(item, "it is no plain function")
 
-    def _parameters(
-        self, item: pytest.Function, function: FunctionType, idle: set[str], stated: limits.Limits
-    ) -> Parameters:
-        definitions = item._fixtureinfo.name2fixturedefs.values()
-        for_fixtures = {name for chain in definitions for definition in chain for name in definition.argnames}
-        indirect = {
-            one.argname for chain in definitions for one in chain if not one.func.__module__.startswith("_pytest")
-        }
-        return Parameters(
+    def _arguments(self, item: pytest.Function, function: FunctionType) -> Arguments:
+        definitions = [one for chain in item._fixtureinfo.name2fixturedefs.values() for one in chain]
+        indirect = {one.argname for one in definitions if not one.func.__module__.startswith("_pytest")}
+        return Arguments(
             _parameters_of(item),
             list(map(_parameters_of, self._siblings[_function_id(item)])),
-            stated,
-            idle - for_fixtures - indirect,
+            [*item.fixturenames, "self", "cls"],
+            {name for definition in definitions for name in definition.argnames} | indirect,
             [name for name, annotation in function.__annotations__.items() if annotation in (float, "float")],
         )
 

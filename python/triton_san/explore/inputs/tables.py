@@ -1,0 +1,80 @@
+"""Changes the random integers that a test draws, to others that its generator could have drawn.
+
+Lengths so become empty or one token long, indices repeat, and a row holds only the lowest value, which often pads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from types import CodeType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from triton_san.explore.engine.strategy import Family, SearchContext, Strategy
+from triton_san.explore.engine.variant import TABLES, Variant
+from triton_san.explore.inputs.draws import INTEGER_DRAWS, DrawNumbering
+from triton_san.explore.inputs.groups import change_group
+from triton_san.hooks.arguments import Args, Kwargs
+
+_RANKS = {"sparse": 0.4, "lowest": 1.4, "highest": 1.7, "ones": 2.4, "row": 3}
+
+
+def _bounds(args: Args, kwargs: Kwargs) -> tuple[int, int] | None:
+    """The lowest and highest value of a call of `randint` or `randint_like`."""
+    numbers = [*(one for one in args if type(one) is int), *(kwargs[key] for key in ("low", "high") if key in kwargs)]
+    if not numbers or not all(type(one) is int for one in numbers):
+        return None
+    return (numbers[0] if len(numbers) > 1 else 0), numbers[-1] - 1
+
+
+def _apply(pattern: str, drawn: Tensor, lowest: int, highest: int) -> bool:
+    if pattern in ("lowest", "highest"):
+        drawn.fill_(lowest if pattern == "lowest" else highest)
+    elif pattern == "sparse" and drawn.numel() > 1:
+        drawn.view(-1)[1::2] = lowest
+    elif pattern == "ones" and lowest < 1 <= highest:
+        drawn.view(-1)[::2] = 1
+    elif pattern == "row" and drawn.dim() > 1:
+        drawn[0] = lowest
+    else:
+        return False
+    return True
+
+
+def _order(pattern: str, permutation: Tensor) -> bool:
+    """A permutation's first entries often pick the places at which to cut a sequence."""
+    if is_possible := pattern in ("lowest", "highest"):
+        permutation.copy_(permutation.sort(descending=pattern == "highest").values)
+    return is_possible
+
+
+class TableChanges:
+    """Carries out a variant's patterns for random integers."""
+
+    def __init__(
+        self, variant: Variant, under_test: Collection[CodeType], name_member: Callable[[str, str], None]
+    ) -> None:
+        self._variant, self._name_member, self._numbering = variant, name_member, DrawNumbering(under_test)
+        self._is_active = bool(variant.values_of(TABLES))
+
+    def see(self, function: Any, args: Args, kwargs: Kwargs, result: Any) -> None:
+        if not (self._is_active and function in INTEGER_DRAWS and (draw := self._numbering.identify(result))):
+            return
+        if not (pattern := self._variant.value_for(TABLES, draw.number)) or not result.is_contiguous():
+            return
+        if function is torch.randperm:
+            is_changed = _order(str(pattern), result.data)
+        else:
+            is_changed = bool((bounds := _bounds(args, kwargs)) and _apply(str(pattern), result.data, *bounds))
+        if is_changed:
+            self._name_member(f"{TABLES}{draw.number}", draw.words)
+
+
+def _strategies(context: SearchContext, base: Variant, rank: float = 0) -> Iterator[Strategy]:
+    for pattern, delay in _RANKS.items() if context.habits.draws_integers else ():
+        yield change_group(base, TABLES, pattern, rank + delay)
+
+
+FAMILY = Family(_strategies, _strategies)
