@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from small_ir import POINTER, Small
 
+from triton_san.abi import Operation
 from triton_san.ir import views
 from triton_san.ir.core import UnsupportedError, Value
+from triton_san.ir.printer import show_kernel
 from triton_san.ir.traits import OPERATIONS, Role, names_of
 from triton_san.ir.types import BOOL, I32
 from triton_san.ir.verifier import MalformedError, verify
@@ -69,3 +71,21 @@ def test_views_move_lanes_as_numpy_does():
     assert seen_through(turned, 64) == source.transpose(2, 0, 1).ravel().tolist()
     assert views.compose(turned, views.permute((2, 4, 8), (1, 2, 0))) == views.identity(64)
     assert seen_through(views.broadcast((4, 1), (4, 2)), 8) == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
+def test_kernel_is_printed_with_its_values_regions_and_lines():
+    k, body = Small(POINTER, BOOL), Small()
+    body.store(k.arguments[0], body.constant(I32, 7))
+    body.op("scf.yield")
+    k.control("scf.if", k.arguments[1:], [], body)
+    assert show_kernel(k.finish()).splitlines() == [
+        "kernel k",
+        "^0(%0: ptr, %1: i1):",
+        "  scf.if %1  # k.py:1",
+        "    ^1():",
+        "      %2: i32 = arith.constant {value=7}  # k.py:1",
+        "      san.access pointer=%0, value=%2 "
+        f"{{operation={Operation.STORE!r}, order='relaxed', scope='gpu', volatile=False}}  # k.py:1",
+        "      scf.yield  # k.py:1",
+        "  tile.return  # k.py:1",
+    ]

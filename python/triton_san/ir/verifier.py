@@ -1,6 +1,7 @@
 """Checks that a kernel is well formed, so that a front end's or a check's mistake doesn't become a wrong answer."""
 
 from triton_san.ir.core import Block, Kernel, Op, Region, UnsupportedError, Value
+from triton_san.ir.printer import show_op
 from triton_san.ir.traits import OPERATIONS, Role
 from triton_san.ir.views import bit_count
 
@@ -10,7 +11,7 @@ _ACCESS_ATTRIBUTES = {"operation", "order", "scope", "volatile"}
 class MalformedError(ValueError):
     def __init__(self, op: Op, problem: str) -> None:
         place = f" at {op.stack[0].file}:{op.stack[0].line}" if op.stack else ""
-        super().__init__(f"triton-san made a malformed kernel: {op.name}{place} {problem}")
+        super().__init__(f"triton-san made a malformed kernel: {op.name}{place} {problem}\n{show_op(op)}")
 
 
 def _require(holds: object, op: Op, problem: str) -> None:
