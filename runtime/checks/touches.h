@@ -10,7 +10,7 @@ public:
   static void on_tensor(const Launch &, Tensor &tensor) { tensor.watched |= wanted_; }
 
   void on_admitted(const Event &event) {
-    if (wanted_)
+    if (wanted_ && !event.worker.launch->kernel->replays) // a replay numbers its sites otherwise
       add(event);
   }
 

@@ -310,3 +310,26 @@ def test_flex_attention_that_is_not_compiled_takes_a_python_number_in_where(get_
         q = torch.randn(1, 1, 32, 16, device="cuda", requires_grad=True)
         outputs = flex_attention(q, q, q, causal), F.scaled_dot_product_attention(q, q, q, is_causal=True)
         torch.testing.assert_close(*(torch.autograd.grad(out.sum(), q) for out in outputs), atol=1e-4, rtol=1e-4)
+
+
+@triton.jit
+def bump(x_ptr, stride, WIDTH: tl.constexpr):
+    at = x_ptr + tl.program_id(0) * stride + tl.arange(0, WIDTH)
+    tl.store(at, tl.load(at) + 1)
+
+
+@asan
+def test_a_fault_in_a_copy_that_inductor_added_is_not_the_users(found):
+    @torch.compile(dynamic=False)
+    def step(x):
+        old = x * 2
+        bump[(4,)](x, x.stride(0), 8)
+        return old + x
+
+    for width in (32, 40):
+        step(x := torch.ones(4, width, device="cuda")[:, :16])
+        assert not [finding for finding in found if finding.kind == "outside-view"]
+        x.untyped_storage().resize_(4 * 3 * width)
+        step(x)
+    (copy,) = [finding for finding in found if "that Inductor added, and not in your code" in finding.message]
+    assert copy.kind == "out-of-bounds" and copy.sites[0].stack[1].source.strip().startswith("bump[")

@@ -29,12 +29,14 @@ def _marks(rows: int, columns: int, tall: int, wide: int, active: Runs, faulty: 
 
 
 def draw(shape: Sequence[int], active: Runs, faulty: Runs, fault: str) -> list[str]:
-    """Returns the terminal's picture of a 2-D tile."""
+    """Returns the terminal's picture of a 2-D tile, unless it would be all faults."""
     if len(shape) != 2 or 1 in shape:
         return []
     rows, columns = shape
     tall, wide = max(rows // _MOST_ROWS, 1), max(columns // _MOST_COLUMNS, 1)
     marks = _marks(rows, columns, tall, wide, active, faulty)
+    if set("".join(marks)) == {_MARKS[_FAULTY]}:
+        return []
     lines = [f"{number * tall:>{len(str(rows - tall))}} {row}" for number, row in enumerate(marks)]
     scale = f"; a mark is {tall}x{wide} lanes" * (tall * wide > 1)
     return [*lines, f"o inside, - masked, X {fault}{scale}"]

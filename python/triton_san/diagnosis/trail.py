@@ -17,7 +17,7 @@ from itertools import dropwhile, pairwise
 from triton_san.diagnosis.dataflow import Computed
 from triton_san.diagnosis.facts import LaunchFacts, lane_name
 from triton_san.diagnosis.source import frames_of
-from triton_san.ir.core import Stack, Value
+from triton_san.ir.core import Stack, Value, under_views
 from triton_san.ir.traits import OPERATIONS, Role
 from triton_san.report.finding import Frame, TrailStep
 
@@ -111,6 +111,14 @@ def _own_stack(computed: Computed) -> Stack:
     return tuple(dropwhile(lambda frame: "/triton/language/" in frame.file, stack))
 
 
+def _carried_name(value: Value) -> str | None:
+    """The variable in which a loop carries a value."""
+    value = under_views(value)
+    if loop := value.made_by("scf.for"):  # its results all have the last one's name
+        return loop.regions[0][0].arguments[1 + loop.results.index(value)].name
+    return None if value.op else value.name
+
+
 def _line_of(computed: Computed) -> Hashable:
     return tuple((frame.file, frame.line) for frame in _own_stack(computed))
 
@@ -159,7 +167,7 @@ class _Follower:
     def _name(self, element: Element, used_as: Value | None = None) -> str:
         computed, lane = element
         target = _TARGET.match(self._frame(computed).source) if _own_stack(computed) else None
-        carried = used_as.name if used_as and not used_as.op else None
+        carried = used_as and _carried_name(used_as)
         name = (
             carried
             or (target and target[1])
@@ -197,7 +205,7 @@ class _Follower:
                 continue
             seen.add(element)
             if not _own_stack(computed):
-                if not computed.op or (not used_as.op and used_as.name):
+                if not computed.op or _carried_name(used_as):
                     line.sources[self._name(element, used_as)] = None
             elif (_line_of(computed), computed.passes) != (_line_of(user), user.passes):
                 line.sources[self._name(element, used_as)] = None

@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from triton_san.report import sections
 from triton_san.report.kinds import ERROR, KINDS, Fact
+
+
+def is_generated(file: str) -> bool:
+    """Whether Inductor wrote a file, which it names by a digest of its text."""
+    return re.search(r"(^|/)c[a-z2-7]{51}\.py$", file) is not None
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TextIO
 
 from triton_san.report.causes import Cause, by_cause
-from triton_san.report.finding import Finding, Frame, Report, Site
+from triton_san.report.finding import Finding, Frame, Report, Site, is_generated
 from triton_san.report.kinds import ERROR
 from triton_san.report.sections import section
 
@@ -161,21 +161,26 @@ def render_finding(finding: Finding, style: Style | None = None, followers: Sequ
     return "\n".join(lines) + "\n"
 
 
+def _where(finding: Finding) -> str:
+    """Of a generated kernel, the user's line says more."""
+    stack = next((site.stack for site in finding.sites if site.stack), [])
+    frames = [frame for frame in stack if not is_generated(frame.file)] or stack
+    return f"{place(frames[0])}: " if frames else ""
+
+
 def headline(finding: Finding, style: Style) -> str:
     """One line, for a finding that has been shown in full."""
-    places = [f"{place(site.stack[0])}: " for site in finding.sites if site.stack]
     severity = style.paint(_RED if finding.severity == ERROR else _YELLOW, finding.severity)
-    return f"{severity}: {''.join(places[:1])}{printable(finding.message)} ({finding.kind})"
+    return f"{severity}: {_where(finding)}{printable(finding.message)} ({finding.kind})"
 
 
 def one_line(finding: Finding, style: Style, followers: Sequence[Finding] = ()) -> str:
     """One line, for a finding that is not shown in full."""
-    places = [f"{place(site.stack[0])}: " for site in finding.sites if site.stack]
     kind = style.paint(_RED if finding.severity == ERROR else _YELLOW, f"{finding.severity}[{finding.kind}]")
     remarks = [f"with {finding.invented.input}"] if finding.invented else []
     remarks += [f"and {len(followers)} more of the same cause"] if followers else []
     ending = f" ({', '.join(remarks)})" if remarks else ""
-    return f"{kind}: {''.join(places[:1])}{printable(finding.message + ending)}"
+    return f"{kind}: {_where(finding)}{printable(finding.message + ending)}"
 
 
 def render_cause(cause: Cause, style: Style) -> str:

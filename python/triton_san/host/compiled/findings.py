@@ -15,13 +15,13 @@ from triton_san.host.compiled import helion, origins
 from triton_san.host.compiled.inductor import cache_folder
 from triton_san.process.state import resettable
 from triton_san.report import kinds
-from triton_san.report.finding import Finding, Frame, Site
+from triton_san.report.finding import Finding, Frame, Site, is_generated
 from triton_san.report.kinds import WARNING, Fact
 from triton_san.report.recorder import SetAside, recorder
 
-_GENERATED_NAME = re.compile(r"c[a-z2-7]{51}\.py")  # Inductor names a file by a digest of its text
 # A line that moves a value, and what it uses besides: a condition or an address
 _COPY = re.compile(r"(\w+ = tl\.where\(|tl\.store\()(?P<uses>[^,]*)|\w+ = (\w+\.to|tl\.broadcast_to)\(")
+_ASKS_FOR_A_COPY = re.compile(r"clone|as_strided|contiguous|reshape|flatten|copy|\.to\(")
 
 Places = list[tuple[str, str, int]]
 
@@ -43,15 +43,12 @@ class _KernelCall:
 
 
 _latest_calls: dict[str, _KernelCall] = resettable({})  # by the kernel's file, for a launch that a CUDA graph replays
-
-
-def _is_generated(file: str) -> bool:
-    return _GENERATED_NAME.fullmatch(Path(file).name) is not None
+_copies: dict[tuple[str, str, int], Finding] = resettable({})  # the first of each kind in the copies for a line
 
 
 def _running_call() -> _KernelCall | None:
     frame: FrameType | None = sys._getframe()
-    while frame and not (_is_generated(frame.f_code.co_filename) and frame.f_code.co_name != "<module>"):
+    while frame and not (is_generated(frame.f_code.co_filename) and frame.f_code.co_name != "<module>"):
         frame = frame.f_back
     lines = linecache.getlines(frame.f_code.co_filename)[: frame.f_lineno] if frame else []
     if not lines or ".run(" not in lines[-1]:
@@ -88,7 +85,7 @@ def _is_deliberate(finding: Finding, call: _KernelCall) -> bool:
 def _lasting(frame: Frame) -> Frame:
     """A program may compile into a folder that it then removes."""
     file = Path(frame.file)
-    if _is_generated(frame.file) and not file.is_relative_to(cache_folder()):
+    if is_generated(frame.file) and not file.is_relative_to(cache_folder()):
         with suppress(OSError):
             cache_folder().mkdir(parents=True, exist_ok=True)
             return replace(frame, file=str(shutil.copy(file, cache_folder())))
@@ -100,7 +97,7 @@ def _frames(places: Places) -> list[Frame]:
 
 
 def _traced(site: Site, call: _KernelCall) -> Site:
-    generated = next((frame for frame in site.stack if _is_generated(frame.file)), None)
+    generated = next((frame for frame in site.stack if is_generated(frame.file)), None)
     if not generated:
         return site
     if site.stack[-1].function not in call.statement:  # a race between streams names an earlier launch too
@@ -130,9 +127,36 @@ def _with_users_words(finding: Finding, call: _KernelCall) -> Finding:
     )
 
 
+def _added_copy_at(finding: Finding, call: _KernelCall) -> Frame | None:
+    """Returns the user's line for which Inductor copies a tensor, if the fault is in such a copy.
+
+    It does so before a kernel or an operator that writes to a tensor whose old values it still needs.
+    """
+    access = next((site.stack[0] for site in finding.sites if site.access and site.stack), None)
+    line = next(iter(_frames(call.places_of(access))), None) if access and is_generated(access.file) else None
+    if not (access and line) or "clone" not in finding.kernel or _ASKS_FOR_A_COPY.search(line.source):
+        return None
+    return line if "tl.load(" not in access.source or _is_only_copied(access) else None
+
+
+def _in_added_copy(finding: Finding, call: _KernelCall, line: Frame) -> Finding | SetAside:
+    if finding.kind == kinds.OUTSIDE_VIEW.name:
+        return SetAside("it is in a copy that Inductor added, which takes the gaps of a view along")
+    worded = _with_users_words(finding, call)
+    worded = replace(
+        worded,
+        message=f"in a copy that Inductor added, and not in your code: {worded.message}",
+        notes=[note.replace("generated from", "Inductor makes the copy for", 1) for note in worded.notes],
+        help="pass this line a contiguous tensor of its own, or keep the line out of torch.compile",
+    )
+    # Every shape compiles the copy anew, in a file and a kernel of its own.
+    first = _copies.setdefault((finding.kind, line.file, line.line), worded)
+    return replace(first, count=finding.count)
+
+
 def _lead_back(finding: Finding) -> Finding | SetAside:
     frames = (frame for site in finding.sites if site.program for frame in site.stack)
-    generated, call = next((frame for frame in frames if _is_generated(frame.file)), None), _running_call()
+    generated, call = next((frame for frame in frames if is_generated(frame.file)), None), _running_call()
     if call and call.is_own:
         return replace(finding, launched_at=Frame(*call.call[0])) if call.call else finding
     if not generated:
@@ -140,11 +164,11 @@ def _lead_back(finding: Finding) -> Finding | SetAside:
     if helion.is_helions(generated):  # its user chooses the indices and masks
         return _with_users_words(finding, _KernelCall())
     call = _latest_calls[generated.file] = call or _latest_calls.get(generated.file, _KernelCall())
-    return (
-        SetAside("Inductor generates such code on purpose")
-        if _is_deliberate(finding, call)
-        else _with_users_words(finding, call)
-    )
+    if _is_deliberate(finding, call):
+        return SetAside("Inductor generates such code on purpose")
+    if line := _added_copy_at(finding, call):
+        return _in_added_copy(finding, call, line)
+    return _with_users_words(finding, call)
 
 
 def install() -> None:

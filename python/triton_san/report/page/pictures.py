@@ -17,4 +17,6 @@ def extent(picture: Picture) -> tuple[int, int, int, int]:
     """Returns the columns and rows of marks, and the drawing's width and height."""
     rows, columns = len(picture.marks) or 1, max(map(len, picture.marks), default=1) or 1
     size = max(min(_WIDEST // columns, _TALLEST // rows, _LARGEST_MARK), 1)
+    if len(set("".join(picture.marks))) == 1:  # it has no pattern to show
+        return columns, rows, min(columns * size, _TALLEST), _LARGEST_MARK
     return columns, rows, columns * size, max(rows * size, _LARGEST_MARK)
