@@ -20,7 +20,7 @@ def by_function(entries, key):
 
 def test_exploring_finds_what_the_tests_hide_and_nothing_else(san, folder):
     (folder / "pyproject.toml").write_text(PROJECT)
-    run = san("asan", *PATIENT, *PYTEST, "-k", "not racy")
+    run = san("asan", "--full", *PATIENT, *PYTEST, "-k", "not racy")
     assert run.status == 1, run.out + run.err
     assert run.report["unchecked"] == [
         "other sizes for the tests that have no size which --explore can vary",

@@ -18,8 +18,9 @@ from triton_san.report.finding import Finding, Report
 from triton_san.report.kinds import ERROR
 
 _POLL_SECONDS = 0.2
-_FEW = 5  # so many causes are all shown in full
-_LINES_IN_FULL = 20  # of more causes, the first are shown in full until they have taken this many lines
+_FEW = 5
+# The first causes are shown in full until they have taken this many lines, or more if there are only a few.
+_LINES_IN_FULL, _LINES_FOR_A_FEW = 20, 50
 
 
 class Feed:
@@ -113,7 +114,7 @@ class Feed:
                 lines.append(self._recall(cause.lead))
                 lines += [f"   = same cause: {text.one_line(one, text.Style())}" for one in unseen[:_FEW]]
                 lines += [f"   = and {len(unseen) - _FEW} more, which --full shows"] if unseen[_FEW:] else []
-            elif self._style.is_full or len(causes) <= _FEW or self._lines_used < _LINES_IN_FULL:
+            elif self._style.is_full or self._lines_used < (_LINES_IN_FULL if causes[_FEW:] else _LINES_FOR_A_FEW):
                 in_full.append(self._in_full(text.render_cause(cause, self._style)))
             else:
                 lines.append(text.one_line(cause.lead, self._style, cause.followers))

@@ -215,7 +215,7 @@ class _Follower:
                 inner, remark = _operands(element)
                 if computed.addresses:
                     remark = f"loads {self._place(computed, lane)}" if computed.is_active(lane) else "masked off"
-                    remark += f" ({_shown(_number(element))})" if element != line.element else ""
+                    remark += f" ({_shown(_number(element))})" if _number(element) != _number(line.element) else ""
                 line.remarks |= {remark: None} if remark else {}
                 pending += self._telling(element, inner)
 

@@ -104,7 +104,8 @@ class Judge:
         delivered = self._mailbox.collect()
         self._awaited -= {finding.kind for finding in delivered}
         findings = [finding for finding in delivered if finding.kind not in self._excused]
-        shown = _describe(findings, is_brief=bool(call.excinfo) or item.session.testscollected > _FEW_TESTS)
+        is_one_of_many = self._chosen.explore or item.session.testscollected > _FEW_TESTS
+        shown = _describe(findings, is_brief=is_one_of_many or bool(call.excinfo))
 
         if call.excinfo is None and any(map(self._fails_a_test, findings)):
             _fail(call, shown)

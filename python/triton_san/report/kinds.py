@@ -242,7 +242,11 @@ LAUNCH_LIMIT = _declare(
     "launch-limit", ERROR, "A launch exceeds the card's limits.", BOTH, facts=Fact.OF_PLACES | Fact.REFUSES_LAUNCH
 )
 CRASH = _declare(
-    "crash", WARNING, "With an input of --explore's, a kernel fails to compile or its caller raises by accident.", BOTH
+    "crash",
+    WARNING,
+    "With an input of --explore's, a kernel fails to compile or its caller raises by accident.",
+    BOTH,
+    staging="",
 )
 SANITIZER_REPORT = _declare(
     "sanitizer-report", ERROR, "The sanitizer runtime reported a fault of its own, such as one in host code.", BOTH
