@@ -84,6 +84,8 @@ def elementwise(x, y, WAY: tl.constexpr):
     values = tl.load(x + tl.arange(0, 4))
     if WAY == "remainder":
         values = values % 3.0
+    elif WAY == "square less one":
+        values = values * values - 1.0
     elif WAY == "divide":
         values = values / tl.load(x + tl.arange(0, 4) // 2)
     elif WAY == "NVIDIA's function":
@@ -117,6 +119,11 @@ def test_remainder_and_quotient_are_exact():
     assert computed("remainder", [2.0**40, -7, 1, 2.0**41]) == [1, -1, 1, 2]
     x = torch.tensor([41.0, 47, 55, 61])
     assert computed("divide", x.tolist()) == (x / x[[0, 0, 1, 1]]).tolist()
+
+
+@pytest.mark.parametrize(("dtype", "step", "fuses"), [(torch.float16, 2**-8, True), (torch.bfloat16, 2**-5, False)])
+def test_product_fuses_with_a_sum_unless_it_is_of_bfloat16(dtype, step, fuses):
+    assert computed("square less one", [1 + step] * 4, dtype) == [2 * step + step**2 * fuses] * 4
 
 
 def test_inline_assembly():

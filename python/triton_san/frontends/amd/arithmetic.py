@@ -29,6 +29,12 @@ def _remainder(builder: Builder, op: Op) -> None:
     op.attributes.pop("rounds_quotient", None)
 
 
+def _product(builder: Builder, op: Op) -> None:
+    """A product of bfloat16 is rounded, and so never fuses with a sum."""
+    if op.result.type.element == "bf16":
+        op.attributes["is_rounded"] = True
+
+
 def _external(builder: Builder, op: Op) -> None:
     if op.attributes["symbol"].startswith(_NVIDIAS_SYMBOLS):
         raise UnsupportedError(f"NVIDIA's function {op.attributes['symbol']} on an AMD card", op.stack)
@@ -37,6 +43,7 @@ def _external(builder: Builder, op: Op) -> None:
 _RULES: dict[str, Rewrite] = {
     **dict.fromkeys(("arith.fptosi", "arith.fptoui"), _to_narrow_integer),
     "arith.remf": _remainder,
+    "arith.mulf": _product,
     "tile.extern_elementwise": _external,
     "tile.elementwise_inline_asm": assembly.translate,
 }
