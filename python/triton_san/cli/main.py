@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
+from triton_san.cards import arch_name, is_amd
 from triton_san.cli import both, command, exploring, jupyter, outputs, project
 from triton_san.cli.feed import Feed
 from triton_san.cli.options import TOOLS, USAGE_STATUS, build_parser
@@ -96,6 +97,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if options.tool == "tsan" and options.dry_run:
         parser.error("--dry-run finds no races, since it moves no data: use it with asan, and run tsan at a small size")
     if hasattr(options, "command"):
+        if others := [arch for arch in options.fit if is_amd(arch) != is_amd(options.arch)]:
+            other, own = arch_name(others[0]), arch_name(options.arch)
+            parser.error(f"programs launch other kernels on {other} than on {own}: give it as --arch, and not as --fit")
         options.command = options.command[options.command[:1] == ["--"] :]
         if not options.command:
             parser.error(f"{options.tool} needs a command to run")
