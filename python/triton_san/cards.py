@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-GRID_LIMITS = (2**31 - 1, 65535, 65535)  # on every card
+GRID_LIMITS = (2**31 - 1, 65535, 65535)  # on NVIDIA's cards
 WARP_SIZE, MOST_THREADS = 32, 1024  # of one program
 TENSOR_MEMORY_COLUMNS = 512
 DESCRIPTORS_FROM = CLUSTERS_FROM = 90  # the first architecture that has them in hardware
@@ -80,6 +80,15 @@ def is_amd(arch: int) -> bool:
 def arch_name(arch: int) -> str:
     """Return the architecture as `--arch` spells it."""
     return f"gfx{arch}" if is_amd(arch) else f"sm_{arch}"
+
+
+def grid_limits(arch: int, warps: int) -> tuple[int, int, int]:
+    """Return the most programs on each axis of a grid. HIP counts the first axis in threads, in 32 bits."""
+    return ((2**32 - 1) // (warps * card_for(arch).warp_size), 65536, 65536) if is_amd(arch) else GRID_LIMITS
+
+
+def platform_of(arch: int) -> str:
+    return "HIP" if is_amd(arch) else "CUDA"
 
 
 def capability_of(arch: int) -> tuple[int, int]:

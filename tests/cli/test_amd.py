@@ -12,7 +12,14 @@ def test_kernels_run_as_on_the_card(san, arch):
     assert outcome.kinds == []
 
 
-@pytest.mark.parametrize(("option", "complaint"), [("--arch=gfx90a", "gfx942 or gfx950"), ("--arch=sm_942", "AMD's card is gfx942"), ("--fit=gfx942", "give it as --arch")])
+@pytest.mark.parametrize(
+    ("option", "complaint"),
+    [
+        ("--arch=gfx90a", "gfx942 or gfx950"),
+        ("--arch=sm_942", "AMD's card is gfx942"),
+        ("--fit=gfx942", "give it as --arch"),
+    ],
+)
 def test_wrong_card_is_refused(san, option, complaint):
     outcome = san("asan", option, "true", report=False)
     assert outcome.status == 2 and complaint in outcome.err

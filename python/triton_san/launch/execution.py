@@ -7,11 +7,11 @@ import struct
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from triton_san.abi import LaunchHeader, Status, Tool
-from triton_san.cards import GRID_LIMITS
+from triton_san.cards import grid_limits, platform_of
 from triton_san.compile import keys, pipeline
 from triton_san.description import Description
 from triton_san.diagnosis.facts import LaunchFacts
@@ -109,11 +109,16 @@ class Executable:
         tensors = [tensor_facts(tensor.name, tensor.get(arguments)) for tensor in self.packer.tensors]
         return LaunchFacts(variant or self.description, grid, tensors, self.constants(arguments))
 
+    @cached_property
+    def grid_limits(self) -> Grid:
+        return grid_limits(self.target.numerics.arch, self.target.numerics.warps)
+
     def check_grid(self, grid: Grid) -> None:
         """Raises where a GPU would. Triton launches only a grid whose extents have a positive product."""
-        (x, y, z), (most_x, most_y, most_z) = grid, GRID_LIMITS
+        (x, y, z), (most_x, most_y, most_z) = grid, self.grid_limits
         if not (0 < x <= most_x and 0 < y <= most_y and 0 < z <= most_z) and x * y * z > 0:
-            message = f"the grid {grid} of {self.description.name} is outside CUDA's limits, 1 to {GRID_LIMITS}"
+            limits = f"{platform_of(self.target.numerics.arch)}'s limits, 1 to {self.grid_limits}"
+            message = f"the grid {grid} of {self.description.name} is outside {limits}"
             events.refuse_grid(Launch(self, grid, ()), RuntimeError(message))
 
     def _load(self, variant: KernelVariant) -> LoadedKernel:

@@ -80,6 +80,23 @@ def test_program_has_at_most_16_waves(found):
 
 
 @triton.jit
+def idle():
+    pass
+
+
+def test_grid_has_hips_limits(found):
+    idle[(1, 65536)]()
+    for grid, warps in ((1, 65537), 4), ((2**22,), 16):
+        with pytest.raises(RuntimeError, match="HIP's limits"):
+            idle[grid](num_warps=warps)
+    assert [finding.message.rpartition("and ")[2] for finding in found] == [
+        "HIP allows 1 to 65536",
+        "HIP allows 1 to 4194303",
+    ]
+    found.clear()
+
+
+@triton.jit
 def elementwise(x, y, WAY: tl.constexpr):
     values = tl.load(x + tl.arange(0, 4))
     if WAY == "remainder":

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from triton_san.cards import GRID_LIMITS, arch_name, card_for
+from triton_san.cards import arch_name, card_for, platform_of
 from triton_san.process.callers import host_site
 from triton_san.report.finding import Finding
 from triton_san.report.text import counted
@@ -68,14 +68,15 @@ def cooperative_finding(kernel: str, grid: tuple[int, int, int], warps: int, res
 _AXES = ("first", "second", "third")
 
 
-def grid_finding(kernel: str, grid: tuple[int, int, int]) -> Finding:
-    axis = next(axis for axis, extent in enumerate(grid) if not 0 < extent <= GRID_LIMITS[axis])
-    help = "put the large count on the first axis, which takes 2**31 - 1" if axis else "give each program more work"
+def grid_finding(kernel: str, grid: tuple[int, int, int], limits: tuple[int, int, int], arch: int) -> Finding:
+    axis = next(axis for axis, extent in enumerate(grid) if not 0 < extent <= limits[axis])
+    most = "2**31 - 1" if limits[0] == 2**31 - 1 else limits[0]
+    help = f"put the large count on the first axis, which takes {most}" if axis else "give each program more work"
     return Finding(
         "launch-limit",
         kernel,
         f"the grid of `{kernel}` has {grid[axis]} programs on its {_AXES[axis]} axis, "
-        f"and CUDA allows 1 to {GRID_LIMITS[axis]}",
+        f"and {platform_of(arch)} allows 1 to {limits[axis]}",
         [host_site()],
         notes=[f"the grid is {grid}"],
         help=help if grid[axis] > 0 else None,

@@ -15,7 +15,11 @@ from triton_san.report.recorder import autotune_config, recorder
 
 def _report_grid(launch: Launch, refuse: Proceed) -> None:
     if launch.executable.target.tool:
-        recorder.report(wording.grid_finding(launch.executable.description.name, launch.grid))
+        recorder.report(
+            wording.grid_finding(
+                launch.executable.description.name, launch.grid, launch.executable.grid_limits, settings.current().arch
+            )
+        )
     refuse(launch)
 
 
