@@ -11,9 +11,9 @@ public:
   struct Map {
     u64 begin, element_size, count;
     u64 *tags;
-    u64 launch; // the high bits of each tag
+    u64 prefix; // the high bits of each tag
   };
-  static constexpr u64 kProgramBits = 27, kSiteBits = 14;
+  static constexpr u64 kProgramBits = 26, kSiteBits = 12;
   static inline std::vector<Map> maps; // by origin
 
   void on_admitted(const Event &event) {
@@ -28,7 +28,7 @@ public:
         return;
       const Map &map = maps[origin];
       if (const u64 index = (address - map.begin) >> __builtin_ctzll(map.element_size); index < map.count)
-        __atomic_store_n(map.tags + index, map.launch | tag, __ATOMIC_RELAXED);
+        __atomic_store_n(map.tags + index, map.prefix | tag, __ATOMIC_RELAXED);
     });
   }
 };

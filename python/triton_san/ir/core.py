@@ -90,6 +90,7 @@ class Kernel:
     functions: list[SourceFunction]
     symbol: str = ""  # what Triton calls this specialisation, which a `repr` decides
     unchecked: list[str] = field(default_factory=list)  # what the checks had to leave out
+    numbers: tuple[float, ...] = ()  # the constants in its source, before any was rounded to a type
 
     @property
     def parameters(self) -> list[Value]:

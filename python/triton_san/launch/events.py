@@ -47,6 +47,7 @@ class LaunchStage(IntEnum):
     TRIALS = auto()  # saves what a trial must undo
     STREAMS = auto()  # counts a launch as work on its stream
     DRY_RUN = auto()  # takes over a launch that has hollow tensors
+    WIDE = auto()  # runs it on the float64 twins of its tensors too
     WRITES = auto()  # compares memory before and after a launch that really runs
     TAPE = auto()  # reads what the kernel shows to Python
 

@@ -79,7 +79,7 @@ class Executable:
         residents: int = 0,
     ) -> None:
         self._residents = residents
-        self.source, self._parameters = source, parameters
+        self.source, self.parameters = source, parameters
         self.description, self.target, self._build, self.constants = description, target, build, constants
         self.packer = Packer(parameters, description, Tool.ASAN in target.tool)
         self._loaded: dict[KernelVariant, LoadedKernel] = {}
@@ -95,7 +95,7 @@ class Executable:
         assert self.source
         build = partial(pipeline.build, self.description.name, keys.digest(self.source.key, name), read)
         target = replace(self.target, tool=self.target.tool & Tool.ASAN or self.target.tool)
-        return Executable(build(target)[1], self._parameters, target, build, self.constants)
+        return Executable(build(target)[1], self.parameters, target, build, self.constants)
 
     def with_recording(self, name: object, read: Callable[[], Kernel]) -> Executable:
         """Like `derive`, for a kernel that only shows more of its values, and so keeps every check."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -16,6 +17,9 @@ from triton_san.launch.events import Launch, LaunchStage, Proceed
 from triton_san.launch.tuning import naming
 
 _ONLY_READS = Use.READS | Use.READS_ATOMICALLY | Use.WAITS
+
+
+in_trial: ContextVar[bool] = ContextVar("in_trial", default=False)  # whether what happens now will be undone
 
 
 def _may_write_elsewhere(launch: Launch) -> bool:
@@ -64,9 +68,11 @@ class Snapshot:
             proceed(launch)
 
         events.interpose(LaunchStage.TRIALS, cover_tables)
+        token = in_trial.set(True)
         try:
             with naming(config):
                 yield
         finally:
+            in_trial.reset(token)
             events.withdraw(cover_tables)
             self.restore()

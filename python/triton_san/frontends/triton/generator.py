@@ -6,6 +6,7 @@ places an operation at its last argument. The subclasses here mend that, for our
 
 import ast
 import json
+import math
 import re
 from dataclasses import dataclass, field
 from functools import cache
@@ -35,9 +36,17 @@ class _Notes:
     keeps_claims: bool
     arch: int
     functions: dict[SourceFunction, None] = field(default_factory=dict)
+    numbers: set[float] = field(default_factory=set)
 
 
 class _Semantic(DescriptorSemantic):
+    numbers: set[float]
+
+    def scalar_constant(self, value: Any, dtype: Any) -> Any:
+        if isinstance(value, (int, float)) and math.isfinite(value):
+            self.numbers.add(float(value))
+        return super().scalar_constant(value, dtype)
+
     def _arithmetic(self, result: Any) -> Any:
         if result.dtype.is_int_unsigned() and result.dtype.int_bitwidth < 64:
             result.handle.set_attr(UNSIGNED_ATTRIBUTE, self.builder.get_unit_attr())
@@ -118,7 +127,7 @@ class _Generator(SteppingGenerator):
         if self.notes:
             semantic = _ClaimKeepingSemantic if self.notes.keeps_claims else _Semantic
             self.semantic = (_for_gluon(semantic, type(self.semantic)) if self.is_gluon else semantic)(self.builder)
-            self.semantic.arch = self.notes.arch
+            self.semantic.arch, self.semantic.numbers = self.notes.arch, self.notes.numbers
         if self.notes and self.is_gluon and self.is_kernel:
             nvidia.load_dialects(self.context)
 
@@ -187,7 +196,8 @@ class _Generator(SteppingGenerator):
             self.module.set_attr(MAKES_ATTRIBUTE, self.builder.get_int32_attr(1))
         if self.is_kernel:
             functions = list(map(vars, self.notes.functions))
-            text = json.dumps({"functions": functions, "columns_count_from_zero": self.columns_count_from_zero})
+            facts = {"columns_count_from_zero": self.columns_count_from_zero, "numbers": sorted(self.notes.numbers)}
+            text = json.dumps({"functions": functions, **facts})
             self.module.set_attr(FUNCTIONS_ATTRIBUTE, self.builder.get_string_attr(text))
 
     def call_Function(self, node: ast.expr, fn: Any, args: Any, kws: dict[str, Any]) -> Any:

@@ -218,6 +218,7 @@ def read_kernel(text: str) -> Kernel:
     read_markers(entry.regions[0])
     symbol = entry.attributes["sym_name"]
     kernel = Kernel(sources[-1].name if sources else symbol, entry.stack, entry.regions[0], sources, symbol)
+    kernel.numbers = entry.attributes["numbers"]
     if counts := dict(_GLUON_COUNTS.findall(text)):
         from triton_san.frontends.gluon.translation import translate
 

@@ -274,4 +274,7 @@ def parse(text: str) -> tuple[list[Op], list[SourceFunction]]:
             owner.stack = stack
         for value in owner.results if isinstance(owner, Op) else [owner]:
             value.name = name
-    return [op for op in module.regions[0][0].ops if op.name == "tt.func"], functions
+    definitions = [op for op in module.regions[0][0].ops if op.name == "tt.func"]
+    for definition in definitions:
+        definition.attributes["numbers"] = tuple(notes.get("numbers", ()))
+    return definitions, functions
