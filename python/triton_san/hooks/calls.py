@@ -37,6 +37,7 @@ class CallStage(IntEnum):
     """The order of the subscribers, outermost first."""
 
     EXPLORING = auto()  # changes what a test draws, and bounds its reference code
+    WIDE = auto()  # keeps the twins of a wide run up to date
     OPERATIONS = auto()  # turns on the device's view of torch's operators
     PLACEMENT = auto()  # keeps results on their inputs' device
     CHECKS = auto()

@@ -32,6 +32,7 @@ class OperatorStage(IntEnum):
     CHECKS = auto()
     DEVICE = auto()  # streams and graphs
     DRY_RUN = auto()
+    WIDE = auto()  # last, so that it sees what really runs, and no other sees the twins
 
 
 class _Mode(TorchDispatchMode):

@@ -34,6 +34,7 @@ MODULES = (
     "host.notebook",
     "host.shared_memory",
     "host.tilelang.patches",
+    "host.wide.arrays",
     *(f"host.compiled.{name}" for name in compiled.PATCHING),
 )
 

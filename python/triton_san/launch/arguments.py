@@ -24,7 +24,7 @@ from triton_san.hooks.unwritten import (
 from triton_san.ir.types import FLOAT_FORMATS
 from triton_san.launch import events
 
-_READS_OLD_VALUES = ~int(Use.WRITES)
+READS_OLD_VALUES = ~int(Use.WRITES)
 _LOADS = int(Use.READS | Use.READS_ATOMICALLY)
 WRITING = int(Use.WRITES | Use.WRITES_ATOMICALLY | Use.COUNTS_32 | Use.COUNTS_64)
 _ALL_BITS = (1 << 64) - 1
@@ -202,7 +202,7 @@ class Packer:
                 if receiver and getattr(storage, ATTRIBUTE, BLANK).unwritten:
                     for listener in events.unwritten_given.listeners:
                         listener(*receiver, storage)
-                    if use & _READS_OLD_VALUES and (state := find_unwritten(storage)):
+                    if use & READS_OLD_VALUES and (state := find_unwritten(storage)):
                         pattern, window = state.pattern & _ALL_BITS, state.window
                         unwritten += (origin,) if use & _LOADS else ()
                 begin = storage.data_ptr()

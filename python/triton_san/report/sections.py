@@ -8,6 +8,7 @@ from typing import Any
 # A section's field in the JSON report, and its module in this package
 INDEX: dict[str, str] = {
     "explored": "explored",
+    "comparisons": "comparisons",
     "coverage": "coverage",
     "dry_run": "dry_run",
     "suppressions": "unused_suppressions",

@@ -1,0 +1,50 @@
+"""The report's section on the comparisons that a wide run saw. An entry counts those with one place and verdict."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from triton_san.report.sections import Section
+from triton_san.report.text import at_most, counted
+
+Entry = dict[str, Any]
+
+NAME = "comparisons"
+AGREES, APPROXIMATE, WRONG, IMPRECISE = "agrees", "approximate", "wrong", "imprecise"
+ROUNDING, EXPLAINED, NOT_JUDGED = "rounding", "explained", "not judged"
+
+_LINES = {
+    APPROXIMATE: "approximation: the two sides at {place} differ in float64 too, by {detail} of the largest value",
+    ROUNDING: "the comparison at {place} holds in float64, and fails from rounding: {detail}",
+    EXPLAINED: "the comparison at {place} is spoilt by {detail}",
+    NOT_JUDGED: "not judged: the comparison at {place}: {detail}",
+}
+
+
+def entry(place: str, verdict: str, detail: str = "") -> Entry:
+    return {"place": place, "verdict": verdict, "detail": detail, "count": 1}
+
+
+def _join(parts: Sequence[Sequence[Entry]]) -> list[Entry]:
+    """Keeps the largest error of an approximation, and the first detail of any other verdict."""
+    joined: dict[tuple[str, str], Entry] = {}
+    for one in (one for part in parts for one in part):
+        known = joined.setdefault((one["place"], one["verdict"]), one | {"count": 0})
+        known["count"] += one["count"]
+        if one["verdict"] == APPROXIMATE:
+            known["detail"] = max(known["detail"], one["detail"], key=float)
+    return list(joined.values())
+
+
+def _lines(entries: Sequence[Entry]) -> list[str]:
+    return at_most([_LINES[one["verdict"]].format_map(one) for one in entries if one["verdict"] in _LINES], "comparisons")
+
+
+def _summary(entries: Sequence[Entry]) -> str:
+    counts: Counter[bool] = Counter()
+    for one in entries:
+        counts[one["verdict"] != NOT_JUDGED] += one["count"]
+    return f"{counts[True]} of {counted(counts.total(), 'comparison')} judged" if entries else ""
+
+
+SECTION = Section(_join, _lines, _summary)
