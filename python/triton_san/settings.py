@@ -48,6 +48,8 @@ class Settings:
     input: str | None = None  # see explore/engine/variant.py
     eager: bool = False
     reproducers: str | None = None  # the user's folder for them
+    wide: bool = False
+    torch_seed: int | None = None  # in the rerun of a script, the seed that its first run began with
     smallest_cases: bool = False
 
     @property

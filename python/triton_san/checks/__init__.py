@@ -36,6 +36,7 @@ INDEX = (
     "padding",
     "outputs",
     "residue",
+    "agreement",
     "saved_tensors",
     "hints",
     "promises",

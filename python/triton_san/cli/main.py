@@ -96,6 +96,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.exit(USAGE_STATUS, printable_lines(f"triton-san: {error}\n"))
     if options.tool == "tsan" and options.dry_run:
         parser.error("--dry-run finds no races, since it moves no data: use it with asan, and run tsan at a small size")
+    if getattr(options, "wide", False) and (options.tool == "tsan" or options.dry_run):
+        parser.error("--wide judges real values, so it needs asan or all, and no --dry-run")
     if hasattr(options, "command"):
         if others := [arch for arch in options.fit if is_amd(arch) != is_amd(options.arch)]:
             other, own = arch_name(others[0]), arch_name(options.arch)

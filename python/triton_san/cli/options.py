@@ -164,6 +164,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=_seconds, metavar="SECONDS", help="end a launch that runs for longer, and report it")
     add("--eager", action="store_true", help="run torch.compile's functions eagerly, and check none of its kernels")
     add("--reproducers", metavar="DIR", help="write a script for each finding in a launch, which runs on a GPU too")
+    add("--wide", action="store_true", help="run in float64 too, and judge every comparison; asan only")
     add("--halt", action="store_true", help="end the command at the first error")
 
     add = parser.add_argument_group("other inputs").add_argument

@@ -46,6 +46,7 @@ class Habits:
 
     is_stepped: bool  # it rounds floats to whole numbers, so a tiny change may move a result by a step
     is_random: bool
+    selects: bool  # it picks a lane by its value, as argmax does, so a tie may go either way
     fewest_bits: int  # of precision, among the types that it converts to on purpose and its TF32 products
 
 
@@ -54,7 +55,9 @@ def precision_of(element: str) -> int:
 
 
 def is_tf32_product(op: Op) -> bool:
-    return op.name == "tile.dot" and op.operands[0].type.element == "f32" and op.attributes.get("inputPrecision") == _TF32
+    return (
+        op.name == "tile.dot" and op.operands[0].type.element == "f32" and op.attributes.get("inputPrecision") == _TF32
+    )
 
 
 def habits_of(kernel: Kernel) -> Habits:
@@ -63,6 +66,7 @@ def habits_of(kernel: Kernel) -> Habits:
     return Habits(
         any(op.name in _STEPS or _STEPPING_SYMBOL.search(op.attributes.get("symbol", "")) for op in ops),
         any(op.name == "tile.mulhiui" for op in ops),  # Philox
+        any(op.name == "tile.reduce" and len({one.type.is_float for one in op.results}) > 1 for op in ops),
         min([precision_of("f64"), *bits, *(TF32_BITS for op in ops if is_tf32_product(op))]),
     )
 

@@ -104,7 +104,9 @@ def _as_matrix(array: Array) -> Array:
 def _marks(wrong: Array, most: tuple[int, int]) -> tuple[list[str], list[int]]:
     """A mark stands for a block, whose extents are powers of two so that it lines up with the tiles."""
     matrix = _as_matrix(wrong)
-    block = [1 << (math.ceil(extent / limit) - 1).bit_length() for extent, limit in zip(matrix.shape, most, strict=True)]
+    block = [
+        1 << (math.ceil(extent / limit) - 1).bit_length() for extent, limit in zip(matrix.shape, most, strict=True)
+    ]
     for axis, step in enumerate(block):
         matrix = numpy.logical_or.reduceat(matrix, range(0, matrix.shape[axis], step), axis=axis)
     return ["".join("oX"[int(mark)] for mark in row) for row in matrix], block
@@ -118,7 +120,10 @@ def draw(mismatch: Mismatch) -> list[str]:
     digits = len(str((len(marks) - 1) * tall))
     scale = f"; a mark is {tall}x{wide} elements" * (tall * wide > 1)
     folded = "; the leading axes are folded into the rows" * (mismatch.wrong.ndim > 2)
-    return [*(f"{number * tall:>{digits}} {row}" for number, row in enumerate(marks)), f"o right, X wrong{scale}{folded}"]
+    return [
+        *(f"{number * tall:>{digits}} {row}" for number, row in enumerate(marks)),
+        f"o right, X wrong{scale}{folded}",
+    ]
 
 
 Position = Callable[[int], Sequence[int]]  # of a program in its grid, given its number

@@ -29,6 +29,14 @@ def _adapt_torch() -> None:
         from triton_san.host.dry import session
 
         session.enter_for_good()
+    if "asan" in chosen.tools:
+        from triton_san.host.wide import script
+
+        script.install()
+    if chosen.wide:
+        from triton_san.host.wide import whole
+
+        whole.install()
 
 
 def _adapt_triton() -> None:

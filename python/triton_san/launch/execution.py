@@ -103,7 +103,7 @@ class Executable:
         source = replace(self.source, key=keys.digest(self.source.key, name), read=read)
         build = partial(pipeline.build, self.description.name, source.key, read)
         description = build(self.target)[1]
-        return Executable(description, self._parameters, self.target, build, self.constants, source, self._residents)
+        return Executable(description, self.parameters, self.target, build, self.constants, source, self._residents)
 
     def facts_of(self, grid: Grid, arguments: Sequence[Any], variant: Description | None = None) -> LaunchFacts:
         tensors = [tensor_facts(tensor.name, tensor.get(arguments)) for tensor in self.packer.tensors]

@@ -43,7 +43,8 @@ def wrong_result(
         f"{target} {claim}",
         [launch.site(author.site, author.program, author.origin, label=label), *sites],
         notes=[
-            *[f"{summary.count} of {counted(size, 'element')} of {summary.shape} differ: {summary.pattern}"] * (size > 1),
+            *[f"{summary.count} of {counted(size, 'element')} of {summary.shape} differ: {summary.pattern}"]
+            * (size > 1),
             f"in float64, {element} is {summary.value}, and {other} {summary.expected}",
             *patterns.describe_programs(summary, launch.grid),
             *notes,

@@ -21,7 +21,7 @@ from triton_san.launch.authors import noting_authors
 from triton_san.launch.events import Grid, Launch
 from triton_san.launch.execution import Executable
 from triton_san.launch.supervision import PartialRun
-from triton_san.target import Target
+from triton_san.target import EXACT
 
 _PATIENCE, _LEAST_SECONDS = 50, 10  # a wide launch that takes this many times as long as the real one is ended
 
@@ -85,7 +85,9 @@ class WideKernel:
     def __init__(self, executable: Executable) -> None:
         assert executable.source
         self._source, self._name = executable.source, executable.description.name
-        self._target = replace(executable.target, tool=Tool.NONE, instrument_all=False, variables=False, enabled=())
+        self._target = replace(
+            executable.target, tool=Tool.NONE, instrument_all=False, variables=False, enabled=(), numerics=EXACT
+        )
         self._parameters = executable.parameters
         self.pointers = [place for place, element in enumerate(executable.description.parameters) if element == "ptr"]
         self.writes = [bool(use & WRITING) for use in executable.description.uses[:-1]]

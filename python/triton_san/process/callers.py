@@ -49,8 +49,12 @@ def _user_frames() -> Iterator[FrameType]:
             yield frame
 
 
+def running_user_frame() -> FrameType | None:
+    return next(_user_frames(), None)
+
+
 def user_frame() -> Frame | None:
-    frame = next(_user_frames(), None)
+    frame = running_user_frame()
     return Frame(frame.f_code.co_name, frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 

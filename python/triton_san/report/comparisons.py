@@ -21,15 +21,25 @@ _LINES = {
 }
 
 
-def entry(place: str, verdict: str, detail: str = "") -> Entry:
-    return {"place": place, "verdict": verdict, "detail": detail, "count": 1}
+def entry(place: str, verdict: str, detail: str = "", has_failed: bool = False) -> Entry:
+    return {"place": place, "verdict": verdict, "detail": detail, "failed": has_failed, "count": 1}
+
+
+def publish(entries: Sequence[Entry]) -> None:
+    """Adds a wide run's entries to the report."""
+    from triton_san.report.recorder import recorder
+
+    if entries:
+        recorder.add_fact(NAME, _join([entries]))
+    if any(one["verdict"] == NOT_JUDGED for one in entries):
+        recorder.note_unchecked("the results of the comparisons that are listed as not judged")
 
 
 def _join(parts: Sequence[Sequence[Entry]]) -> list[Entry]:
     """Keeps the largest error of an approximation, and the first detail of any other verdict."""
-    joined: dict[tuple[str, str], Entry] = {}
+    joined: dict[tuple[str, str, bool], Entry] = {}
     for one in (one for part in parts for one in part):
-        known = joined.setdefault((one["place"], one["verdict"]), one | {"count": 0})
+        known = joined.setdefault((one["place"], one["verdict"], one["failed"]), one | {"count": 0})
         known["count"] += one["count"]
         if one["verdict"] == APPROXIMATE:
             known["detail"] = max(known["detail"], one["detail"], key=float)
@@ -37,7 +47,9 @@ def _join(parts: Sequence[Sequence[Entry]]) -> list[Entry]:
 
 
 def _lines(entries: Sequence[Entry]) -> list[str]:
-    return at_most([_LINES[one["verdict"]].format_map(one) for one in entries if one["verdict"] in _LINES], "comparisons")
+    return at_most(
+        [_LINES[one["verdict"]].format_map(one) for one in entries if one["verdict"] in _LINES], "comparisons"
+    )
 
 
 def _summary(entries: Sequence[Entry]) -> str:

@@ -19,6 +19,7 @@ class Fact(Flag):
     GENERATED_ON_PURPOSE = auto()  # Inductor's kernels have it by design
     OF_PLACES = auto()  # it concerns only which memory is touched, so made-up floats show it too
     SYMPTOM = auto()  # it judges a kernel's results, which any other fault of that kernel may have spoilt
+    FROM_WIDE_RUN = auto()  # it takes arithmetic in float64 to tell it
     SPOILS_RESULTS = auto()  # a warning that explains a wrong result, as every error does
 
 
@@ -154,7 +155,7 @@ WRONG_RESULT = _declare(
     ERROR,
     "A kernel's output is wrong by more than rounding explains.",
     ASAN,
-    facts=Fact.SYMPTOM,
+    facts=Fact.SYMPTOM | Fact.FROM_WIDE_RUN,
     staging="",
 )
 LOST_PRECISION = _declare(
@@ -163,7 +164,7 @@ LOST_PRECISION = _declare(
     "A result is right in wide arithmetic, and rounding inside a kernel spoils it.",
     ASAN,
     per_argument=False,
-    facts=Fact.SYMPTOM,
+    facts=Fact.SYMPTOM | Fact.FROM_WIDE_RUN,
     staging="",
 )
 FALSE_HINT = _declare(

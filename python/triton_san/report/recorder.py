@@ -75,6 +75,7 @@ class Recorder:
         self._lock = threading.RLock()
         self._opened: Journal | None = None
         self._launches = 0
+        self.errors = 0  # how many this process has reported
         self._tally: Tally | None = None
         self._kernels: set[str] = set()
         self._unchecked: set[str] = set()
@@ -150,6 +151,7 @@ class Recorder:
                 self.mailbox.deliver(test, finding)
         if suppressed or is_excused:
             return Fate.ACCEPTED
+        self.errors += finding.severity == ERROR
         return Fate.HALTS if chosen.halt and (finding.severity == ERROR or chosen.strict) else Fate.REPORTED
 
     @contextmanager

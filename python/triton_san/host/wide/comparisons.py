@@ -122,7 +122,9 @@ class ComparisonFinder:
 
     def see_call(self, function: Any, args: Args, kwargs: Kwargs) -> None:
         """Looks at a call of one of `FUNCTIONS`, before it runs."""
-        first, second = (*args, kwargs.get("input"), kwargs.get("other"))[:2] if len(args) != 1 else (args[0], kwargs.get("other"))
+        first, second = (
+            (*args, kwargs.get("input"), kwargs.get("other"))[:2] if len(args) != 1 else (args[0], kwargs.get("other"))
+        )
         if not _are_comparable(first, second) or not (self._lineage(first).launches or self._lineage(second).launches):
             return
         if function in _CLOSE:
@@ -144,7 +146,9 @@ class ComparisonFinder:
             and torch.equal(latest.theirs.wide.nan_to_num(), comparison.theirs.wide.nan_to_num())
         )
 
-    def note(self, first: Tensor, second: Tensor, tolerance: Tolerance | None, is_plain_difference: bool = False) -> None:
+    def note(
+        self, first: Tensor, second: Tensor, tolerance: Tolerance | None, is_plain_difference: bool = False
+    ) -> None:
         mine, others = self._lineage(first).launches, self._lineage(second).launches
         is_mask = is_plain_difference and first.dtype is torch.bool and tolerance != Tolerance(0, 0)
         if not (mine | others) or is_mask or not (first.numel() and second.numel()) or first is second:

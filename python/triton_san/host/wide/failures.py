@@ -81,7 +81,9 @@ def _statement_at(file: str, line: int) -> tuple[ast.stmt | None, list[ast.AST]]
 
 
 def _names(nodes: Iterable[ast.AST], context: type) -> set[str]:
-    return {one.id for node in nodes for one in ast.walk(node) if isinstance(one, ast.Name) and type(one.ctx) is context}
+    return {
+        one.id for node in nodes for one in ast.walk(node) if isinstance(one, ast.Name) and type(one.ctx) is context
+    }
 
 
 def _lines(node: ast.expr | ast.stmt) -> range:
@@ -99,7 +101,9 @@ def _deciding_lines(file: str, line: int) -> Iterator[int]:
     if not isinstance(statement, ast.Raise):
         deciders.append(getattr(statement, "test", statement))
     wanted = _names(deciders, ast.Load)
-    assignments = [one for one in ast.walk(around[scope]) if isinstance(one, (ast.Assign, ast.AnnAssign, ast.AugAssign))]
+    assignments = [
+        one for one in ast.walk(around[scope]) if isinstance(one, (ast.Assign, ast.AnnAssign, ast.AugAssign))
+    ]
     for assignment in sorted((one for one in assignments if one.lineno < line), key=lambda one: -one.lineno):
         if assigned := _names([assignment], ast.Store) & wanted:
             wanted -= set() if isinstance(assignment, ast.AugAssign) else assigned

@@ -57,7 +57,9 @@ class Judged:
 class Judge:
     """Call it inside `unseen`. Its findings gather in `findings`."""
 
-    def __init__(self, twins: Twins, records: Mapping[int, LaunchRecord], invention: Invention | None, explores: bool) -> None:
+    def __init__(
+        self, twins: Twins, records: Mapping[int, LaunchRecord], invention: Invention | None, explores: bool
+    ) -> None:
         self._twins, self._records, self._invention, self._explores = twins, records, invention, explores
         self._open: deque[Measurement] = deque()
         self._searched: set[Hashable] = set()
@@ -95,7 +97,9 @@ class Judge:
             notes.append(f"the other side is a kernel's too, and may be the wrong one: {place(store[0])}")
         if earlier := dict.fromkeys(one.real_facts.kernel.name for one in self.launches(ours.lineage.launches)):
             earlier.pop(record.real_facts.kernel.name, None)
-            notes += [f"the result also depends on {', '.join(f'`{name}`' for name in islice(earlier, 6))}"] * bool(earlier)
+            notes += [f"the result also depends on {', '.join(f'`{name}`' for name in islice(earlier, 6))}"] * bool(
+                earlier
+            )
         finding = wrong_result(
             record.facts,
             author,
@@ -117,10 +121,14 @@ class Judge:
     def _largest_loss(self, measured: Measurement) -> precision.Loss | None:
         ours = measured.ours.lineage
         own = ours.launches & ~measured.theirs.lineage.launches or ours.launches
-        losses = [one for record in islice(self.launches(own), _LAUNCHES_SEARCHED) for one in precision.losses_in(record)]
+        losses = [
+            one for record in islice(self.launches(own), _LAUNCHES_SEARCHED) for one in precision.losses_in(record)
+        ]
         last = Author.of(ours.latest_tag)
         # Of the last launch only the compared output counts.
-        losses = [one for one in losses if one.record is not self._records.get(last.launch) or one.origin == last.origin]
+        losses = [
+            one for one in losses if one.record is not self._records.get(last.launch) or one.origin == last.origin
+        ]
         return max(losses, key=lambda one: one.error, default=None)
 
     def _report_loss(self, measured: Measurement, loss: precision.Loss | None, consequence: str) -> bool:
@@ -197,7 +205,9 @@ class Judge:
             finding, note = self._wrong_result(measured, claim), "with the test's own input the two sides agree"
         elif measured.error <= _EXACT and 2 * elements >= baseline.elements and measured.scale:
             finding = baseline.finding
-            note = f"that is with the test's own input, by {baseline.error:.1g}; with the invented one the two sides agree"
+            note = (
+                f"that is with the test's own input, by {baseline.error:.1g}; with the invented one the two sides agree"
+            )
         else:
             return None
         return finding and replace(finding, notes=[*finding.notes, note])
@@ -228,15 +238,25 @@ class Judge:
 
     def fail(self, error: BaseException) -> None:
         """Rules on the comparison that an exception comes from."""
+        known = len(self.judged.entries)
+        self._find_and_rule(error)
+        for entry in self.judged.entries[known:]:
+            entry["failed"] = True
+
+    def _find_and_rule(self, error: BaseException) -> None:
         for measured in reversed(self._open):
-            if measured.can_have_failed and any(failures.comes_from(error, one) for one in measured.comparison.positions):
+            if measured.can_have_failed and any(
+                failures.comes_from(error, one) for one in measured.comparison.positions
+            ):
                 self._open.remove(measured)
                 if not self._invention:
                     self.judged.baselines[measured.comparison.key] = Baseline(measured.error, 0, None)
                 return self._rule_on_failure(measured)
         if self._records and isinstance(error, AssertionError) and (position := failures.failure_position(error)):
             frame = Frame(position.function, position.file, position.line)
-            self._enter([frame], section.NOT_JUDGED, "what fails there is no comparison of a kernel's tensor with another")
+            self._enter(
+                [frame], section.NOT_JUDGED, "what fails there is no comparison of a kernel's tensor with another"
+            )
 
     def finish(self) -> None:
         while self._open:

@@ -112,7 +112,10 @@ class LaunchMirror:
             habits = kernel.habits
             own = Lineage(1 << number, 0, None, habits.is_stepped, habits.is_random, habits.fewest_bits)
             obstacle = kernel.obstacle_in(launch)
-            if any(twin and one is not None and one.dtype is not twin.dtype for one, twin in zip(tensors, twins, strict=True)):
+            if any(
+                twin and one is not None and one.dtype is not twin.dtype
+                for one, twin in zip(tensors, twins, strict=True)
+            ):
                 obstacle = obstacle or "is given a tensor that is viewed as another type"
             obstacle = obstacle or "comes after too many other launches" * (number == MOST_LAUNCHES)
             if not obstacle:

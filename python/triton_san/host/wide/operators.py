@@ -154,7 +154,9 @@ class _Step:
             storage = tensor.untyped_storage()
             self.twins.attach(storage, self.twins.copy_of(storage, tensor.dtype, self.lineage))
         for tensor in self.written:
-            self.twins.of(tensor, False, True).view(tensor).copy_(view_like(flat(tensor.untyped_storage(), tensor.dtype), tensor))
+            self.twins.of(tensor, False, True).view(tensor).copy_(
+                view_like(flat(tensor.untyped_storage(), tensor.dtype), tensor)
+            )
             self._note_write(tensor)
 
     def _follow(self, result: Any, fresh: list[Tensor]) -> None:
@@ -179,7 +181,9 @@ class _Step:
         try:
             self._follow(result, fresh)
         except Exception as error:  # of any kind, since torch has many and the real call has succeeded
-            reason = f"`{self.effects.name}` could not run on the twins: {str(error).strip().partition(chr(10))[0][:80]}"
+            reason = (
+                f"`{self.effects.name}` could not run on the twins: {str(error).strip().partition(chr(10))[0][:80]}"
+            )
             for tensor in filter(is_plain, (*fresh, *self.written)):
                 lineage = self.lineage._replace(lost=self.lineage.lost or reason)
                 self.twins.lose(tensor.untyped_storage(), tensor.dtype, lineage)

@@ -86,7 +86,10 @@ def lost_precision(loss: Loss, rounding: Rounding, error: float, compared: Site,
     target, lost = launch.target(loss.origin), loss.bits - _bits_kept(error, loss.bits)
     operation = f"{rounding.noun} {'to' if rounding.noun == 'conversion' else 'in'} {type}"
     if rounding.only_for_store and lost <= 1:
-        message, help = f"the {operation} that {target} needs is its largest error", "loosen the tolerance, or widen the output"
+        message, help = (
+            f"the {operation} that {target} needs is its largest error",
+            "loosen the tolerance, or widen the output",
+        )
     else:
         amount = f"{lost} of the {loss.bits} bits" if lost else "less than a bit"
         message = f"{'an' if operation[0] in 'ae' else 'a'} {operation} loses {amount} of {target}"

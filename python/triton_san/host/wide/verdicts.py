@@ -120,7 +120,10 @@ class Measurement:
     def _breaks_tolerance(self, gaps: Tensor, ours: Tensor, theirs: Tensor) -> Tensor | None:
         if not (tolerance := self.comparison.tolerance):
             return None
-        return gaps > tolerance.absolute + tolerance.relative * finite(ours if self.comparison.ours_is_second else theirs).abs()
+        return (
+            gaps
+            > tolerance.absolute + tolerance.relative * finite(ours if self.comparison.ours_is_second else theirs).abs()
+        )
 
     @cached_property
     def failing(self) -> Tensor | None:
