@@ -128,7 +128,7 @@ def _widen_float_extremes(kernel: Kernel) -> set[Op]:
         pointer, bits = (access.named[name].made_by("tile.bitcast", "arith.bitcast") for name in ("pointer", "value"))
         if not (pointer and bits and bits.operands[0].type.is_float) or users(access.result):
             continue
-        if any(user.name not in ("san.access", "arith.shrui") for user in users(bits.result)):
+        if any(user.name not in ("san.access", "arith.shrui", "san.sign_bit") for user in users(bits.result)):
             continue
         served |= {pointer, bits}
         pointer.result.type = Type("ptr", pointer.result.type.shape, Type("i64"))

@@ -66,7 +66,7 @@ class WideCall:
         values, faults = list(self.values), list[Any]()
         for place, one in zip(self.kernel.pointers, memory, strict=True):
             values[place] = one.values.as_strided(*values[place]) if one else 0
-        executable = self.kernel.plain if kept_rounding is None else self.kernel.rounding
+        executable = self.kernel.plain if kept_rounding is None else self.kernel.with_rounding
         deadline = time.monotonic() + self.patience
 
         def receive(launch: Any, found: list[Any], has_ended: bool) -> bool:
@@ -111,7 +111,7 @@ class WideKernel:
         return self._derive("wide", lambda: widening.widen(self._source.read(), self._target), 0)
 
     @cached_property
-    def rounding(self) -> Executable:
+    def with_rounding(self) -> Executable:
         return self._derive("rounding", lambda: rounding.with_chosen_rounding(self._source.read(), self._target), 1)
 
     @cached_property

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from triton_san.hooks import backward
 from triton_san.hooks.arguments import Args, Kwargs
-from triton_san.host.wide.failures import Position, positions
+from triton_san.host.wide.failures import Position, direct_caller, positions
 from triton_san.host.wide.twins import BLANK, Lineage, Twins, is_plain
 from triton_san.launch.wide import flat, view_like
 from triton_san.process.callers import host_site
@@ -122,9 +122,7 @@ class ComparisonFinder:
 
     def see_call(self, function: Any, args: Args, kwargs: Kwargs) -> None:
         """Looks at a call of one of `FUNCTIONS`, before it runs."""
-        first, second = (
-            (*args, kwargs.get("input"), kwargs.get("other"))[:2] if len(args) != 1 else (args[0], kwargs.get("other"))
-        )
+        first, second, *_ = *args, kwargs.get("input" if not args else "other"), kwargs.get("other")
         if not _are_comparable(first, second) or not (self._lineage(first).launches or self._lineage(second).launches):
             return
         if function in _CLOSE:
@@ -132,8 +130,8 @@ class ComparisonFinder:
             return self.note(first, second, Tolerance(float(given.get("rtol", 1e-5)), float(given.get("atol", 1e-8))))
         if function in (torch.equal, Tensor.equal):
             return self.note(first, second, Tolerance(0, 0)) if first.shape == second.shape else None
-        if first.shape == second.shape and (callers := positions()) and _may_compare(function, callers[-1]):
-            tolerance = Tolerance(0, 0) if function in _EQUAL else _helpers_tolerance(callers[-1].function)
+        if first.shape == second.shape and (caller := direct_caller()) and _may_compare(function, caller):
+            tolerance = Tolerance(0, 0) if function in _EQUAL else _helpers_tolerance(caller.function)
             self.note(first, second, tolerance, is_plain_difference=True)
 
     def _repeats(self, comparison: Comparison) -> bool:

@@ -30,9 +30,10 @@ def time_allowed(seconds: float) -> float:
 
 def leave_unjudged(error: BaseException, reason: str) -> None:
     if position := failures.failure_position(error):
+        reason = f"{reason}; {ADVICE}"
         where = place(Frame(position.function, position.file, position.line))
         recorder.add_fact(
-            comparisons.NAME, [comparisons.entry(where, comparisons.NOT_JUDGED, f"{reason}; {ADVICE}", True)]
+            comparisons.NAME, [comparisons.entry(where, comparisons.NOT_JUDGED, reason, True)]
         )
 
 

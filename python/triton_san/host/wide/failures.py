@@ -10,6 +10,7 @@ from types import FrameType
 from typing import NamedTuple
 
 _MACHINERY = {"torch", "triton", "triton_san", "numpy", "_pytest", "pluggy", "pytest", *sys.stdlib_module_names}
+_FORWARDERS = ("torch.overrides", "torch._tensor", "torch.nn.functional", "torch.utils._device")
 _CHECKERS = ("torch.testing", "numpy.testing", "triton.testing", "_pytest.outcomes", "unittest")
 
 
@@ -35,6 +36,14 @@ def _of_program(frames: Iterable[tuple[FrameType, int]]) -> list[Position]:
 def positions() -> list[Position]:
     """Returns where the program's own code stands now, the outermost first."""
     return _of_program(traceback.walk_stack(sys._getframe(1)))[::-1]
+
+
+def direct_caller() -> Position | None:
+    """Returns where the program stands, if it made the current call into torch itself."""
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        if not (_module(frame).startswith("triton_san.") or _module(frame) in _FORWARDERS):
+            return next(iter(_of_program([(frame, line)])), None)
+    return None
 
 
 def _chain(error: BaseException) -> list[BaseException]:

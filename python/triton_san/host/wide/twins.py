@@ -188,7 +188,7 @@ class Twins:
         """Starts a storage's twin afresh from the real values, once an operation could not be followed."""
         old = self.find(storage)
         twin = self.copy_of(storage, dtype, join([old.lineage, lineage]) if old else lineage)
-        self.attach(storage, replace(twin, lent=old and old.lent and StorageCopy(storage)))
+        self.attach(storage, replace(twin, lent=StorageCopy(storage) if old and old.lent else None))
 
     def lend(self, tensor: Tensor) -> None:
         """Notes that numpy now shares a tensor's memory."""
