@@ -235,8 +235,7 @@ def test_a_narrow_accumulator_loses_most(tolerance, explores):
     (finding,) = Judged(lambda: column_sums(tl.float16, tolerance), explores=explores).findings
     assert finding.kind == "lost-precision" and "total +=" in finding.sites[0].stack[0].source
     assert (
-        finding.message.startswith("an addition in float16 loses")
-        and "of the 24 bits of `out_ptr`" in finding.message
+        finding.message.startswith("an addition in float16 loses") and "of the 24 bits of `out_ptr`" in finding.message
     )
     assert not Judged(lambda: column_sums(tl.float32, tolerance), explores=explores).findings
 

@@ -35,6 +35,7 @@ MODULES = (
     "host.shared_memory",
     "host.tilelang.patches",
     "host.wide.arrays",
+    "explore.oracles.slopes",
     *(f"host.compiled.{name}" for name in compiled.PATCHING),
 )
 

@@ -24,6 +24,8 @@ def pytest_configure(config: pytest.Config) -> None:
             from triton_san.host.smallest_cases import CaseSelector
 
             config.pluginmanager.register(CaseSelector(), "triton-san-cases")
+        if "asan" in chosen.tools:
+            config.pluginmanager.import_plugin("triton_san.explore.runners.pytest.explaining")
         if chosen.explore or chosen.input:
             import_module("triton")  # first, since that applies patches from modules that the plugin imports
             config.pluginmanager.import_plugin("triton_san.explore.runners.pytest.plugin")

@@ -35,6 +35,11 @@ def publish(entries: Sequence[Entry]) -> None:
         recorder.note_unchecked("the results of the comparisons that are listed as not judged")
 
 
+def of_invented_input(entries: Sequence[Entry]) -> list[Entry]:
+    """These are only counted. The findings say what came of them, and the test's own input says what was left out."""
+    return _join([[one | {"place": "", "failed": False} for one in entries]])
+
+
 def _join(parts: Sequence[Sequence[Entry]]) -> list[Entry]:
     """Keeps the largest error of an approximation, and the first detail of any other verdict."""
     joined: dict[tuple[str, str, bool], Entry] = {}
@@ -48,7 +53,8 @@ def _join(parts: Sequence[Sequence[Entry]]) -> list[Entry]:
 
 def _lines(entries: Sequence[Entry]) -> list[str]:
     return at_most(
-        [_LINES[one["verdict"]].format_map(one) for one in entries if one["verdict"] in _LINES], "comparisons"
+        [_LINES[one["verdict"]].format_map(one) for one in entries if one["place"] and one["verdict"] in _LINES],
+        "comparisons",
     )
 
 

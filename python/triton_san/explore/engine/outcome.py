@@ -4,11 +4,14 @@ import marshal
 from dataclasses import dataclass, field
 from enum import Enum
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from triton_san.explore.engine.profile import Habits, LaunchProfile
 from triton_san.explore.engine.variant import Value
 from triton_san.report.finding import Finding
+
+if TYPE_CHECKING:
+    from triton_san.host.wide.judge import Judged
 
 
 class Verdict(Enum):
@@ -48,6 +51,7 @@ class Outcome:
     call_sites: CallSites | None = None  # only for the test as written
     habits: Habits = field(default_factory=Habits)  # likewise
     offers: list[tuple[str, Value]] = field(default_factory=list)  # changes that the code under test seems to take
+    judged: "Judged | None" = None  # what its wide run made of the comparisons
 
     @property
     def ran(self) -> bool:

@@ -27,8 +27,10 @@ from triton_san.explore.runners.pool import ForkPool, usable_cores
 from triton_san.explore.runners.recall import Recall
 from triton_san.explore.runners.rerun import ExploredTest, Rerun, RunTest
 from triton_san.explore.runners.rewriting import Rewritten
+from triton_san.host.wide import explaining
 from triton_san.launch.tuning import naming
 from triton_san.process.progress import Progress
+from triton_san.report import comparisons
 from triton_san.report.finding import Invented
 from triton_san.report.recorder import recorder
 
@@ -72,6 +74,13 @@ class Exploration:
             tick = partial(self._progress.show, "watching it as written")
             self.as_written = pool.run(Variant(), (), _SECONDS_AS_WRITTEN, tick)
         return bool(self.as_written.call_sites and self.as_written.ran and self.as_written.reach.launches)
+
+    def report_as_written(self) -> bool:
+        """Submits what the wide run of the test's own input found. Returns whether a comparison failed in it."""
+        entries = self.as_written.judged.entries if self.as_written.judged else []
+        explaining.submit(self.as_written.findings)
+        comparisons.publish(entries)
+        return any(entry["failed"] for entry in entries)
 
     def leave(self, reason: str) -> None:
         recorder.add_fact(SECTION, [{"test": self._test_id, "function": self._function_id, "left_alone": reason}])
@@ -191,6 +200,9 @@ class Exploration:
     def report(self, command_for: Callable[[Variant, bool], str]) -> None:
         """Submits what was found. `command_for` gives the command that runs a variant, told whether it tunes."""
         self._add_to_section()
+        for outcome in (one for one in self._search.outcomes.values() if one.ran and one.judged):
+            assert outcome.judged
+            recorder.add_fact(comparisons.NAME, comparisons.of_invented_input(outcome.judged.entries))
         for witness in self._search.witnesses.values():
             finding, found_with = witness.finding, witness.variant
             command = command_for(found_with, self._search.outcomes[found_with].reach.is_tuned)

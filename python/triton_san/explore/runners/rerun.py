@@ -16,7 +16,7 @@ from triton_san import settings
 from triton_san.cards import card_for
 from triton_san.explore.engine.outcome import CallSites, Outcome, Verdict
 from triton_san.explore.engine.variant import CONTEXTS, Value, Variant
-from triton_san.explore.oracles import blame
+from triton_san.explore.oracles import blame, results
 from triton_san.explore.runners import recall
 from triton_san.explore.runners.forks import Save
 from triton_san.explore.runners.habits import HabitWatcher
@@ -26,7 +26,6 @@ from triton_san.explore.runners.watcher import Watcher
 from triton_san.hooks import calls
 from triton_san.host import autotune
 from triton_san.launch import events
-from triton_san.report import kinds
 from triton_san.report.finding import Finding, merge_findings
 from triton_san.report.kinds import Fact
 from triton_san.report.recorder import recorder
@@ -73,11 +72,21 @@ def observe(run: RunTest, code: CodeType, save: Save) -> None:
     recorder.observers.insert(0, collect)
     calls.subscribe(calls.CallStage.EXPLORING, habits.see_call)
     _seed()
+    oracle = results.ResultOracle() if results.is_wanted(Variant()) else None
     for error in run({}, watching):
+        if oracle and not blame.passed_through(error, watcher.under_test):
+            oracle.fail(error)
         if not (watcher.reach.launches and blame.is_failed_check(error)):
             outcome.verdict, outcome.reason = Verdict.REFUSED, blame.describe(error)
     outcome.habits.files = recall.project_files()
-    save(replace(outcome, call_sites=CallSites(watcher.test_lines, watcher.under_test, watcher.own_kernels)))
+    outcome.call_sites = CallSites(watcher.test_lines, watcher.under_test, watcher.own_kernels)
+    outcome.judged = oracle.judge_comparisons() if oracle else None
+    save(outcome)
+    if oracle:
+        events.withdraw(watcher)
+        calls.unsubscribe(habits.see_call)
+        oracle.judge_without_reference(reference_follows=True)
+        save(outcome)
 
 
 class Rerun:
@@ -149,6 +158,9 @@ class Rerun:
         if self._variant.values.get(CONTEXTS) == "again":
             self._call_as_written()
         _seed()
+        if results.is_wanted(self._variant):
+            originals = self._test.rewritten.parameters.leaves
+            self._supervisor.results = results.ResultOracle.for_variant(self._variant, originals, self._test.as_written)
         with ExitStack() as stack:
             if self._variant.dry:
                 from triton_san.host.dry import dry_run, reads
@@ -175,6 +187,7 @@ class Rerun:
     def _decides(self, error: BaseException) -> bool:
         """Whether an exception that ended the test says what came of the input."""
         supervisor = self._supervisor
+        supervisor.note_failure(error)
         is_crash = supervisor.note_crash(error) or supervisor.follows_from_crash(error)
         return not (is_crash or isinstance(error, _Enough) or supervisor.is_own_assert(error))
 
@@ -185,6 +198,7 @@ class Rerun:
         supervisor, outcome = self._supervisor, self._outcome
         error = next(filter(self._decides, self._call_test()), None)
         outcome.verdict, outcome.reason = self._judge(error) if error else (Verdict.RAN, "it ran")
+        outcome.judged = supervisor.results.judge_comparisons() if supervisor.results else None
         if supervisor.crash and not error:
             recorder.submit(supervisor.crash)
             outcome.verdict, outcome.reason = Verdict.STOPPED, supervisor.crash.message
@@ -194,5 +208,11 @@ class Rerun:
             outcome.findings = []
         outcome.findings = supervisor.ranges.screen(outcome.findings)
         if not supervisor.reference_follows:
-            outcome.findings = [one for one in outcome.findings if one.kind != kinds.WRONG_RESULT.name]
+            outcome.findings = [one for one in outcome.findings if not one.has(Fact.FROM_WIDE_RUN)]
+            outcome.judged = None
         self._save(outcome)
+        if supervisor.results and outcome.ran:
+            events.withdraw(self._launch)
+            calls.unsubscribe(supervisor.see_call)
+            supervisor.results.judge_without_reference(supervisor.reference_follows)
+            self._save(outcome)

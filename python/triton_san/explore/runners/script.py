@@ -61,7 +61,9 @@ def main() -> None:
         exploration = Exploration(name, name, FunctionHistory(), progress)
         if stated.explore is False and not chosen.input:
             return exploration.leave("it has explore=False")
-        if not exploration.observe(script.run, script.code):
+        can_be_explored = exploration.observe(script.run, script.code)
+        exploration.report_as_written()
+        if not can_be_explored:
             return exploration.leave_unobserved()
         rewritten = rewriting.rewrite(script.code, [], exploration.as_written, Arguments(), stated)
         script.code = rewritten.code.get(script.code, script.code)

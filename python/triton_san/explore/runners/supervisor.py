@@ -24,6 +24,7 @@ from triton_san.explore.inputs.tables import TableChanges
 from triton_san.explore.inputs.values import ValueChanges
 from triton_san.explore.oracles import blame, crashes
 from triton_san.explore.oracles.ranges import RangeOracle
+from triton_san.explore.oracles.results import ResultOracle
 from triton_san.explore.runners.rewriting import Rewritten, Statement
 from triton_san.explore.runners.source import StatementRole
 from triton_san.explore.runners.watcher import Watcher
@@ -81,6 +82,7 @@ class Supervisor:
         self._gradients = GradientChanges(variant, under_test, name_member)
         self._keywords = KeywordChanges(variant, outcome)
         self.ranges = RangeOracle(under_test)
+        self.results: ResultOracle | None = None  # once the run is wide
         self.guards: list[_Guard] = []
         self.changes = variant.values  # to the test's parameters
         self.crash: Finding | None = None
@@ -118,6 +120,8 @@ class Supervisor:
             callee = partial(self._call_within, str(context), callee)
         if function:
             callee = partial(self._keywords.call, function, callee)
+        if self._layouts and self.results and site.launches:
+            return partial(self.results.layouts.call, partial(self._layouts.call, site), callee)
         return partial(self._layouts.call, site, callee) if self._layouts else callee
 
     def _call_within(self, context: str, callee: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -146,6 +150,11 @@ class Supervisor:
             return False
         self.crash = crashes.as_crash(error, self._variant)
         return bool(self.crash)
+
+    def note_failure(self, error: BaseException) -> None:
+        """Has the wide run judge the comparison that an exception of the test's own comes from."""
+        if self.results and not (self.crash or self.is_from_code_under_test(error)):
+            self.results.fail(error)
 
     def follows_from_crash(self, error: BaseException) -> bool:
         """The test goes on after a crash, since its reference may yet refuse the input. It lacks a result, though."""
@@ -187,6 +196,8 @@ class Supervisor:
             guard.read_floats and statement.role == StatementRole.ASIDE and isinstance(error, AssertionError)
         )
         is_passed = isinstance(error, _Abandon) or judges_hollow_data or self._is_harmless(statement, error)
+        if is_passed and not statement.is_caught:
+            self.note_failure(error)
         self._has_gaps |= is_passed and not statement.is_check
         return is_passed
 

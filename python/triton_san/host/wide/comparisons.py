@@ -72,7 +72,9 @@ class Comparison:
     @property
     def key(self) -> tuple[tuple[str, int], ...]:
         """It is the same in every run of a test."""
-        return tuple((frame.file, frame.line) for frame in self.site.stack)
+        stack = self.site.stack
+        inner = ["", *(frame.function for frame in stack)]  # exploring puts some expressions into lambdas
+        return tuple((one.file, one.line) for one, callee in zip(stack, inner, strict=False) if callee != "<lambda>")
 
 
 def _is_helper(function: str) -> bool:
@@ -122,7 +124,8 @@ class ComparisonFinder:
 
     def see_call(self, function: Any, args: Args, kwargs: Kwargs) -> None:
         """Looks at a call of one of `FUNCTIONS`, before it runs."""
-        first, second, *_ = *args, kwargs.get("input" if not args else "other"), kwargs.get("other")
+        operands: list[Any] = [*args, kwargs.get("other" if args else "input"), kwargs.get("other")]
+        first, second = operands[:2]
         if not _are_comparable(first, second) or not (self._lineage(first).launches or self._lineage(second).launches):
             return
         if function in _CLOSE:

@@ -32,16 +32,20 @@ def leave_unjudged(error: BaseException, reason: str) -> None:
     if position := failures.failure_position(error):
         reason = f"{reason}; {ADVICE}"
         where = place(Frame(position.function, position.file, position.line))
-        recorder.add_fact(
-            comparisons.NAME, [comparisons.entry(where, comparisons.NOT_JUDGED, reason, True)]
-        )
+        recorder.add_fact(comparisons.NAME, [comparisons.entry(where, comparisons.NOT_JUDGED, reason, True)])
+
+
+def submit(findings: Iterable[Finding]) -> None:
+    """Reports a wide run's findings about comparisons. This process has had its other findings itself."""
+    for finding in findings:
+        if finding.has(Fact.FROM_WIDE_RUN) and len(finding.sites) > 1:
+            with naming(finding.config):
+                recorder.report(finding)
 
 
 def pass_on(error: BaseException, findings: Iterable[Finding], entries: Sequence[dict[str, Any]], ending: str) -> None:
-    """Reports what a rerun made of the failure. `ending` says how the rerun ended, should it have made nothing of it."""
-    for finding in (one for one in findings if one.has(Fact.FROM_WIDE_RUN)):
-        with naming(finding.config):
-            recorder.report(finding)
+    """Reports what a rerun made of the failure. `ending` says how it ended, should it have made nothing of it."""
+    submit(findings)
     if failed := [one for one in entries if one["failed"]]:
         recorder.add_fact(comparisons.NAME, failed)
     elif isinstance(error, AssertionError):

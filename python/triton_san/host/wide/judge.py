@@ -33,7 +33,6 @@ class Baseline:
     """What one comparison showed with the test's own input."""
 
     error: float
-    elements: int
     finding: Finding | None  # that it would be, should the difference go at another size
 
 
@@ -42,7 +41,8 @@ class Invention:
     """How a run's input differs from the test's own."""
 
     baselines: Mapping[Hashable, Baseline]  # by the key of a comparison
-    keeps_values: bool  # only sizes, options or layouts differ, and no size is so small that formulas degenerate
+    keeps_values: bool  # only sizes, options or layouts differ
+    is_degenerate: bool = False  # some size is so small that an approximation may vanish, or swell
     known: frozenset[Hashable] = frozenset()  # the identities of the warnings that the test's own input has too
 
 
@@ -68,11 +68,11 @@ class Judge:
         self.findings: list[Finding] = []
         self.judged = Judged()
 
-    def _enter(self, frames: list[Frame], verdict: str, detail: str = "") -> None:
+    def enter(self, frames: list[Frame], verdict: str, detail: str = "") -> None:
         self.judged.entries.append(section.entry(place(frames[0]) if frames else "", verdict, detail))
 
     def _note(self, measured: Measurement, verdict: str, detail: str = "") -> None:
-        self._enter(measured.comparison.site.stack, verdict, detail)
+        self.enter(measured.comparison.site.stack, verdict, detail)
 
     def launches(self, mask: int) -> Iterator[LaunchRecord]:
         return (self._records[number] for number in members(mask))
@@ -84,14 +84,14 @@ class Judge:
     def _spoiler(self, measured: Measurement) -> Finding | None:
         return self.spoiler_among(measured.ours.lineage.launches | measured.theirs.lineage.launches)
 
-    def _wrong_result(self, measured: Measurement, claim: str = "") -> Finding | None:
+    def wrong_result(self, measured: Measurement, claim: str = "", other_says: str = "") -> Finding | None:
         ours, theirs, wrong = measured.ours, measured.theirs, measured.wrong
         tag = 0 if ours.tags is None else int(ours.tags[wrong][0])
         author = Author.of(tag or ours.lineage.latest_tag)
         if not author.launch or not (record := self._records[author.launch]).is_checked:
             return None
         notes = []
-        if (theirs.lineage.launches & ~ours.lineage.launches) and theirs.lineage.latest_tag:
+        if theirs.lineage.launches & ~ours.lineage.launches and theirs.lineage.latest_tag and not other_says:
             other = Author.of((0 if theirs.tags is None else int(theirs.tags[wrong][0])) or theirs.lineage.latest_tag)
             store = self._records[other.launch].facts.site(other.site, other.program).stack
             notes.append(f"the other side is a kernel's too, and may be the wrong one: {place(store[0])}")
@@ -108,7 +108,7 @@ class Judge:
             wrong,
             ours.tags if tag else None,
             claim=claim or "differs from what the test compares it with, by more than rounding explains",
-            other="the other side has",
+            other=other_says or "the other side has",
             sites=[measured.comparison.site],
             notes=notes,
         )
@@ -183,7 +183,7 @@ class Judge:
         if reason := ruling.reason or self._excuse(measured):
             return self._note(measured, section.NOT_JUDGED, reason)
         self.vouched |= measured.ours.lineage.launches
-        self._report_wrong(measured, self._wrong_result(measured))
+        self._report_wrong(measured, self.wrong_result(measured))
 
     def _may_come_and_go(self, measured: Measurement) -> bool:
         is_smooth = not (measured.is_stepped or measured.is_random or measured.has_imported_reference)
@@ -191,19 +191,20 @@ class Judge:
 
     def _comes_and_goes(self, measured: Measurement) -> Finding | None:
         """A slip at a boundary shows at some sizes and not at others, and an approximation shows at all."""
-        key, elements = measured.comparison.key, measured.ours.wide.numel()
+        key = measured.comparison.key
         is_clear = max(_CLEAR, measured.floor) <= measured.error <= _NEAR and self._may_come_and_go(measured)
         claim = "differs from what the test compares it with, within its tolerance, and not at other sizes or options"
         if not self._invention:
             if key not in self.judged.baselines or measured.error > self.judged.baselines[key].error:
-                finding = self._wrong_result(measured, claim) if is_clear else None
-                self.judged.baselines[key] = Baseline(measured.error, elements, finding)
+                finding = self.wrong_result(measured, claim) if is_clear else None
+                self.judged.baselines[key] = Baseline(measured.error, finding)
             return None
-        if not (self._invention.keeps_values and (baseline := self._invention.baselines.get(key))):
+        baseline = self._invention.baselines.get(key)
+        if not (baseline and self._invention.keeps_values) or self._invention.is_degenerate:
             return None
-        if is_clear and baseline.error <= _EXACT and 2 * baseline.elements >= elements:
-            finding, note = self._wrong_result(measured, claim), "with the test's own input the two sides agree"
-        elif measured.error <= _EXACT and 2 * elements >= baseline.elements and measured.scale:
+        if is_clear and baseline.error <= _EXACT:
+            finding, note = self.wrong_result(measured, claim), "with the test's own input the two sides agree"
+        elif measured.error <= _EXACT and measured.scale:
             finding = baseline.finding
             note = (
                 f"that is with the test's own input, by {baseline.error:.1g}; with the invented one the two sides agree"
@@ -215,7 +216,7 @@ class Judge:
     def _rule_on_pass(self, measured: Measurement) -> None:
         if measured.comparison.is_plain_difference and not measured.real_error <= _NEAR and not measured.agrees:
             if not self._invention:
-                self.judged.baselines[measured.comparison.key] = Baseline(1, 0, None)
+                self.judged.baselines[measured.comparison.key] = Baseline(1, None)
             return
         if measured.obstacle:
             spoiler = self._spoiler(measured)
@@ -250,11 +251,11 @@ class Judge:
             ):
                 self._open.remove(measured)
                 if not self._invention:
-                    self.judged.baselines[measured.comparison.key] = Baseline(measured.error, 0, None)
+                    self.judged.baselines[measured.comparison.key] = Baseline(measured.error, None)
                 return self._rule_on_failure(measured)
         if self._records and isinstance(error, AssertionError) and (position := failures.failure_position(error)):
             frame = Frame(position.function, position.file, position.line)
-            self._enter(
+            self.enter(
                 [frame], section.NOT_JUDGED, "what fails there is no comparison of a kernel's tensor with another"
             )
 

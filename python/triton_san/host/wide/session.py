@@ -38,6 +38,7 @@ class WideRun:
 
     def __init__(self, invention: Invention | None = None, explores: bool = False) -> None:
         self.twins, self._known = Twins(), invention.known if invention else frozenset()
+        self.is_comparing = True
         self._operators = OperatorMirror(self.twins)
         self.launches = LaunchMirror(self.twins, self._wide_number)
         self.judge = Judge(self.twins, self.launches.records, invention, explores)
@@ -72,7 +73,7 @@ class WideRun:
         if function is thread.forwarded or getattr(function, "__name__", "") == "__get__":
             thread.forwarded = None
             return rule(function, args, kwargs)
-        if function in comparisons.FUNCTIONS and not in_trial.get():
+        if function in comparisons.FUNCTIONS and self.is_comparing and not in_trial.get():
             with unseen():
                 self._finder.see_call(function, args, kwargs)
         outer = thread.numbers
@@ -103,12 +104,16 @@ class WideRun:
                 self.judge.fail(error)
             self._report()
 
-    def finish(self) -> Judged:
+    def settle(self) -> None:
+        """Judges the comparisons so far as having passed."""
         with unseen():
             self.judge.finish()
+        self._report()
+
+    def finish(self) -> Judged:
         calls.unsubscribe(self._see_call)
         events.withdraw(self.launches)
         recorder.rewriters.remove(self._see_finding)
         self._arrays.close()
-        self._report()
+        self.settle()
         return self.judge.judged

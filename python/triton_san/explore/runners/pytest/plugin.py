@@ -22,7 +22,7 @@ from triton_san.explore.engine.budget import Budget
 from triton_san.explore.engine.ties import root_of
 from triton_san.explore.runners import rewriting
 from triton_san.explore.runners.exploration import SECTION, Exploration, FunctionHistory
-from triton_san.explore.runners.pytest import replay
+from triton_san.explore.runners.pytest import explaining, replay
 from triton_san.explore.runners.pytest.functions import function_of
 from triton_san.explore.runners.pytest.items import run_item
 from triton_san.explore.runners.rewriting import Arguments
@@ -140,6 +140,8 @@ class Explorer:
 
     def _conclude(self, item: pytest.Item, call: pytest.CallInfo[None]) -> None:
         done, has_launched = self._finished.pop(item, None), recorder.launches > self._launches_before
+        if done and has_launched and not explaining.is_expected_to_fail(item):
+            item.stash[explaining.IS_JUDGED] = done.report_as_written()
         if done and done.has_searched:
             assert isinstance(item, pytest.Function)
             done.report(partial(replay.command_for, item))
