@@ -12,6 +12,11 @@ PROJECT = """
 contiguous = true
 limits = { n = { multiple = 64, max = 128 }, "@random" = "fixed" }
 """
+SCRIPT_PROJECT = """
+[tool.triton-san.explore]
+contiguous = true
+limits = { LENGTH = { min = 64, max = 65 }, "@context" = "fixed" }
+"""
 
 
 def by_function(entries, key):
@@ -76,6 +81,47 @@ def test_exploring_under_tsan_and_xdist(san):
     (finding,) = run.report["findings"]
     assert (finding["kind"], finding["invented"]["input"]) == ("same-value-race", "n=2")
     assert "FAILED explorable.py::test_racy" in run.out and " -n " not in finding["invented"]["command"]
+
+
+def test_sizes_are_found_wherever_they_are_written(san):
+    run = san("asan", *PATIENT, *PYTEST[:-1], "styles.py")
+    tried = {name: entry.get("tried") for name, entry in by_function(run.report["explored"], lambda e: e["test"]).items()}
+    subjects = dict.fromkeys(["local", "default", "dataclass", "expanded", "set_up"], "n")
+    subjects |= {"literal": "literal[64]", "loop": "shape[0]", "constant": "WIDTH", "dataclass_parameter": "config[n]"}
+    assert tried == {name: [f"{subject}=65", "@dry"] for name, subject in subjects.items()}, run.err
+    assert run.out.count("\nFAILED ") == len(subjects) and set(run.kinds) == {"out-of-bounds"}
+
+
+def test_each_family_finds_its_fault(san):
+    run = san("asan", *PATIENT, *PYTEST[:-1], "families.py")
+    found = {
+        re.search(r"::test_(\w+)", test)[1]: (finding["kind"], finding["invented"]["input"])
+        for finding in run.report["findings"]
+        for test in finding["tests"]
+    }
+    assert found == {
+        "keyword": ("out-of-bounds", "@keyword[shift]=True"),
+        "type": ("crash", "@dtype=float16"),
+        "flags": ("crash", "residual=True"),
+        "axis": ("crash", "@axis=negative"),
+        "empty": ("crash", "rows=0"),
+        "table": ("out-of-bounds", "@table=sparse"),
+        "values": ("nan-origin", "@values=constants"),
+        "gradient": ("crash", "@gradient=random"),
+        "second_call": ("out-of-bounds", "@context=again,n=32"),
+        "second_launch": ("unwritten-output", f"n={17 * 4096}"),
+    }, run.err
+    assert not run.report["unchecked"][1:] and "tl.sqrt(tl.abs(x))" in run.err
+
+
+def test_a_script_is_explored_and_its_finding_is_remembered(san, folder):
+    (folder / "pyproject.toml").write_text(SCRIPT_PROJECT)
+    first = san("asan", *PATIENT, "python", "plain_script.py", "length.txt")
+    (finding,) = first.report["findings"]
+    assert finding["invented"]["command"].endswith("--input LENGTH=65 python plain_script.py length.txt")
+    assert (first.status, (folder / "length.txt").read_text()) == (1, "64")
+    hurried = san("asan", "--explore", "--explore-budget", "0.01", "python", "plain_script.py", "length.txt")
+    assert hurried.report["explored"][0]["tried"] == ["LENGTH=65"] and hurried.kinds == ["out-of-bounds"]
 
 
 def test_a_command_with_no_pytest_test_says_so(san):

@@ -12,9 +12,15 @@ import torch
 import triton
 import triton.language as tl
 
-pytestmark = pytest.mark.triton_san(limits={"@context": "fixed", "literal": "fixed"})  # see written.py for these
+pytestmark = pytest.mark.triton_san(limits={"@context": "fixed", "literal": "fixed", "@keyword": "fixed"})
 
 FIXED = {"@random": "fixed"}
+
+
+def nothing_but(*families, **limits):
+    others = {"@random", "@values", "@table", "@dtype", "@keyword", "@axis", "@context", "@gradient", "literal"}
+    stated = {family: {} if family in families else "fixed" for family in others}
+    return pytest.mark.triton_san(limits=stated | limits, contiguous=True)
 
 
 def only(**limits):

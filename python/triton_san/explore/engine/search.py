@@ -15,6 +15,7 @@ from triton_san.explore.engine.shrinking import Shrinker, distance
 from triton_san.explore.engine.strategy import Family, Proposal, SearchContext, Strategy, once
 from triton_san.explore.engine.variant import CONTEXTS, RANDOM, Value, Variant, group_of
 from triton_san.report.finding import Finding
+from triton_san.report.kinds import CRASH
 
 _SEARCH_PART = 0.75  # of the share, once there is a finding to shrink
 _REDUCING_PART = 0.3
@@ -149,12 +150,15 @@ class Search:
             for family in self._families:
                 self._searching.extend(family.at_new_dry_size(self._context, variant, outcome))
 
-    def _follow_up(self, variant: Variant, outcome: Outcome, rank: float) -> None:
-        """Proposes more at a size that has reached new lines, which have met no other layout, value or config."""
+    def _follow_offers(self, outcome: Outcome) -> None:
         if offers := [offer for offer in outcome.offers if offer not in self._offers]:
             self._offers.update(offers)
             for family in self._families:
                 self._searching.extend(family.at_offers(self._context, self._base, offers))
+
+    def _follow_up(self, variant: Variant, outcome: Outcome, rank: float) -> None:
+        """Proposes more at a size that has reached new lines, which have met no other layout, value or config."""
+        self._follow_offers(outcome)
         groups = [change for change in variant.changes if group_of(change[0]) == change[0]]
         if outcome.ran and groups and not outcome.members:
             subject, value = groups[0]
@@ -215,6 +219,9 @@ class Search:
         for family in self._families:
             self._searching.extend(family.start(self._context, self._base))
         while self.spent < share:
+            if not (self._searching or followed or self._shrinking):  # only a run shows what the code offers
+                followed.add(self._base)
+                self._follow_offers(self._recall_or_attempt(self._base))
             may_search = self._searching and self.spent < share * _SEARCH_PART
             for identity in [] if may_search else [one for one in self.witnesses if one not in self._shrunk]:
                 self._shrink(identity, 100 * (identity in familiar))
@@ -245,5 +252,6 @@ class Search:
                 yield f"{variant}: {outcome.reason}"
             elif variant.dry and not variant.changes and not outcome.ran and outcome.verdict != Verdict.CUT:
                 yield f"production sizes, as a dry run of the test itself ended early: {outcome.reason}"
-            if outcome.verdict != Verdict.REFUSED:
+            has_crashed = any(finding.kind == CRASH.name for finding in outcome.findings)  # which says it better
+            if outcome.verdict != Verdict.REFUSED and not has_crashed:
                 yield from outcome.unchecked

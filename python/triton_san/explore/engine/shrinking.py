@@ -92,7 +92,8 @@ class Shrinker:
             if len(self._smallest().changes) > 1:
                 yield from self._shows(self._smallest().without(subject))
         for group, value in self._smallest().changes:
-            for member in (member for member in members if group_of(member) == group):
+            own = [member for member in members if group_of(member) == group]
+            for member in own if len(own) > 1 else ():
                 if (yield from self._shows(self._smallest().without(group).having({member: value}))):
                     break
         for subject in sorted(self._smallest().values, key=self._context.is_compiled_in):

@@ -120,7 +120,8 @@ class Variant:
         parts = []
         for subject, value in self.changes:
             group, inner = group_of(subject), subject.partition("[")[2][:-1]
-            name = members.get(subject) or _MEMBERS.get(subject, subject)
+            own = [words for member, words in members.items() if subject in (member, group_of(member))]
+            name = own[0] if len(own) == 1 else _MEMBERS.get(subject, subject)
             if group == RANDOM:
                 parts.append(f"{name} times {value:g}")
             elif group == KEYWORDS:

@@ -51,10 +51,6 @@ def is_ours(error: BaseException) -> bool:
     return instruction != "CALL_FUNCTION_EX"  # as in `function(*args, **kwargs)`
 
 
-def passed_through(error: BaseException, code: Collection[CodeType]) -> bool:
-    return any(frame.f_code in code for frame, _ in traceback.walk_tb(error.__traceback__))
-
-
 def is_about_sizes(error: BaseException) -> bool:
     """Whether it complains that shapes or indices disagree, which says that the input is none to pass."""
     return bool(_ABOUT_SIZES.search(str(error))) and not _LACKS_ROOM.search(str(error))

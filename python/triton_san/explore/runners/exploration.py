@@ -172,7 +172,8 @@ class Exploration:
         search, parameters = self._search, self._test.rewritten.parameters
         by_verdict: dict[Verdict, list[dict[str, str]]] = {verdict: [] for verdict in Verdict}
         for tried, outcome in search.outcomes.items():
-            if not outcome.ran or outcome.members or not any(map(group_of, tried.values)):  # or it changed nothing
+            has_changed = outcome.members or not any(map(group_of, tried.values))
+            if str(tried) and (has_changed or not outcome.ran):
                 by_verdict[outcome.verdict].append({"input": str(tried), "reason": outcome.reason})
         has_sizes = bool(parameters.sizes) or any(map(parameters.limits.is_fixed, parameters.originals))
         unreached = [*(one["input"] for one in by_verdict.pop(Verdict.CUT)), *map(str, search.not_reached())]

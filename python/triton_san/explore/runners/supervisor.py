@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -142,7 +143,11 @@ class Supervisor:
         return None
 
     def is_from_code_under_test(self, error: BaseException) -> bool:
-        return blame.passed_through(error, {*self._under_test, self._call_within.__code__})
+        """A backward pass that launched nothing as written is under test with the rest of its file."""
+        files = {code.co_filename for code in self._under_test}
+        passed = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+        is_backward = any(code.co_name == "backward" and code.co_filename in files for code in passed)
+        return is_backward or not {*self._under_test, self._call_within.__code__}.isdisjoint(passed)
 
     def note_crash(self, error: BaseException) -> bool:
         """Keeps the first crash of the code under test. Returns whether this exception is it."""
