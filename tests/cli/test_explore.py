@@ -85,7 +85,9 @@ def test_exploring_under_tsan_and_xdist(san):
 
 def test_sizes_are_found_wherever_they_are_written(san):
     run = san("asan", *PATIENT, *PYTEST[:-1], "styles.py")
-    tried = {name: entry.get("tried") for name, entry in by_function(run.report["explored"], lambda e: e["test"]).items()}
+    tried = {
+        name: entry.get("tried") for name, entry in by_function(run.report["explored"], lambda e: e["test"]).items()
+    }
     subjects = dict.fromkeys(["local", "default", "dataclass", "expanded", "set_up"], "n")
     subjects |= {"literal": "literal[64]", "loop": "shape[0]", "constant": "WIDTH", "dataclass_parameter": "config[n]"}
     assert tried == {name: [f"{subject}=65", "@dry"] for name, subject in subjects.items()}, run.err

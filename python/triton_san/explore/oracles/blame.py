@@ -3,9 +3,7 @@
 import dis
 import re
 import sys
-import traceback
-from collections.abc import Collection
-from types import CodeType, FrameType
+from types import FrameType
 
 from triton_san.installation import InstallationError
 from triton_san.ir.core import UnsupportedError
