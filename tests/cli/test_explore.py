@@ -104,6 +104,7 @@ def test_each_family_finds_its_fault(san):
     assert found == {
         "keyword": ("out-of-bounds", "@keyword[shift]=True"),
         "type": ("crash", "@dtype=float16"),
+        "one": ("crash", "n=1"),
         "flags": ("crash", "residual=True"),
         "axis": ("crash", "@axis=negative"),
         "empty": ("crash", "rows=0"),

@@ -39,6 +39,22 @@ def test_type():
     roots(torch.randn(64, device="cuda"))
 
 
+@triton.jit
+def fill(out_ptr, n, WIDE: tl.constexpr):
+    tl.static_assert(not WIDE)
+    tl.store(out_ptr, n.to(tl.float32))
+
+
+def count(x, wide=False):
+    fill[(1,)](x, len(x), wide)
+
+
+@nothing_but("@keyword", n={"min": 1, "max": 2})
+@pytest.mark.parametrize("n", [2])
+def test_one(n):
+    count(torch.ones(n, device="cuda"))
+
+
 def add_both(x, bias, residual):
     y = dense_copy(x)
     return y + misspelt if bias and residual else y  # noqa: F821

@@ -5,6 +5,8 @@ Lengths so become empty or one token long, indices repeat, and a row holds only 
 
 from __future__ import annotations
 
+import random
+import sys
 from collections.abc import Callable, Collection, Iterator
 from types import CodeType
 from typing import Any
@@ -17,6 +19,7 @@ from triton_san.explore.engine.variant import TABLES, Variant
 from triton_san.explore.inputs.draws import INTEGER_DRAWS, DrawNumbering
 from triton_san.explore.inputs.groups import change_group
 from triton_san.hooks.arguments import Args, Kwargs
+from triton_san.process.callers import innermost_line_in
 
 _RANKS = {"sparse": 0.4, "lowest": 1.4, "highest": 1.7, "ones": 2.4, "row": 3}
 
@@ -50,6 +53,19 @@ def _order(pattern: str, permutation: Tensor) -> bool:
     return is_possible
 
 
+def intercept_randint(test_file: str, change: Callable[[int, int, int], int]) -> None:
+    """Passes what a file draws with `random.randint` through `change(drawn, lowest, highest)`, for good."""
+    generator = random.randint.__self__  # type: ignore[attr-defined]
+    draw = generator.randrange  # which `randint` calls, however it was imported
+
+    def draw_changed(*bounds: int) -> int:
+        caller = sys._getframe(1)
+        is_tests = caller.f_code.co_name == "randint" and sys._getframe(2).f_code.co_filename == test_file
+        return change(draw(*bounds), bounds[0], bounds[1] - 1) if is_tests else draw(*bounds)
+
+    generator.randrange = draw_changed
+
+
 class TableChanges:
     """Carries out a variant's patterns for random integers."""
 
@@ -57,7 +73,20 @@ class TableChanges:
         self, variant: Variant, under_test: Collection[CodeType], name_member: Callable[[str, str], None]
     ) -> None:
         self._variant, self._name_member, self._numbering = variant, name_member, DrawNumbering(under_test)
-        self._is_active = bool(variant.values_of(TABLES))
+        self._is_active, self._under_test = bool(variant.values_of(TABLES)), under_test
+        self._singles = 0
+
+    def change_single(self, drawn: int, lowest: int, highest: int) -> int:
+        """Takes the integers that Python draws one by one for the entries of one table."""
+        self._singles += 1
+        is_even = self._singles % 2 == 0
+        patterns = {"lowest": lowest, "highest": highest, "sparse": lowest if is_even else drawn}
+        patterns["ones"] = 1 if lowest < 1 <= highest and not is_even else drawn
+        changed = patterns.get(str(self._variant.values.get(TABLES)), drawn)
+        if changed == drawn or innermost_line_in(self._under_test):
+            return drawn
+        self._name_member(TABLES, "what the test draws with `random.randint`")
+        return changed
 
     def see(self, function: Any, args: Args, kwargs: Kwargs, result: Any) -> None:
         if not (self._is_active and function in INTEGER_DRAWS and (draw := self._numbering.identify(result))):

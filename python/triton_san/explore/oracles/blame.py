@@ -1,15 +1,19 @@
 """Tells whose fault an exception is, when an invented input ends with one."""
 
 import dis
+import linecache
 import re
 import sys
-from types import FrameType
+import traceback
+from collections.abc import Collection
+from types import CodeType, FrameType
 
 from triton_san.installation import InstallationError
 from triton_san.ir.core import UnsupportedError
 
 _LONGEST_REASON = 100
 _ABOUT_SIZES = re.compile(r"shape|size|dimension|out of (range|bounds)|divisible|length", re.IGNORECASE)
+_VISITS = re.compile(r"super\(\)\.(visit|call_)|\.visit\(")
 _LACKS_ROOM = re.compile(r"memory|overflow|allocate", re.IGNORECASE)
 
 
@@ -42,11 +46,21 @@ def is_ours(error: BaseException) -> bool:
         trace = trace.tb_next
     if not innermost or _package(innermost.tb_frame) != "triton_san":
         return False
+    # Triton takes its code generator's frames out of a traceback, which then ends where ours passed a node on.
+    if _VISITS.search(linecache.getline(innermost.tb_frame.f_code.co_filename, innermost.tb_lineno)):
+        return False
     instruction = dis.opname[innermost.tb_frame.f_code.co_code[innermost.tb_lasti]]
     if instruction == "RAISE_VARARGS":
         is_compilers = innermost.tb_frame.f_globals["__name__"].startswith("triton_san.compile.toolchain")
         return is_compilers or isinstance(error, NotImplementedError)
     return instruction != "CALL_FUNCTION_EX"  # as in `function(*args, **kwargs)`
+
+
+def passed_through(error: BaseException, code: Collection[CodeType]) -> bool:
+    """Whether it came through this code, or through a backward pass of the same files that launched nothing."""
+    files = {one.co_filename for one in code}
+    passed = (frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__))
+    return any(one in code or (one.co_name == "backward" and one.co_filename in files) for one in passed)
 
 
 def is_about_sizes(error: BaseException) -> bool:

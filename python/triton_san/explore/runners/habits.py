@@ -12,6 +12,7 @@ from triton_san.explore.engine.parameters import snapshot
 from triton_san.explore.engine.profile import Habits
 from triton_san.explore.inputs.draws import FILLERS, FLOAT_DRAWS, INTEGER_DRAWS, calling_frame
 from triton_san.explore.inputs.gradients import BACKWARD_CALLS
+from triton_san.explore.inputs.tables import intercept_randint
 from triton_san.explore.runners.watcher import takes_tensors
 from triton_san.hooks.arguments import Args, Kwargs, tensors_in
 from triton_san.hooks.calls import Function, Rule
@@ -24,6 +25,11 @@ class HabitWatcher:
     def __init__(self, test: CodeType) -> None:
         self.habits, self._test = Habits(), test
         self._has_entered = False
+        intercept_randint(test.co_filename, self._note_integer)
+
+    def _note_integer(self, drawn: int, lowest: int, highest: int) -> int:
+        self.habits.draws_integers = True
+        return drawn
 
     def _note_arguments(self, frame: FrameType | None) -> None:
         """However a framework passes them, they are in the test's frame."""

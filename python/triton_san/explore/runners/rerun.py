@@ -16,6 +16,7 @@ from triton_san import settings
 from triton_san.cards import card_for
 from triton_san.explore.engine.outcome import CallSites, Outcome, Verdict
 from triton_san.explore.engine.variant import CONTEXTS, Value, Variant
+from triton_san.explore.inputs.tables import intercept_randint
 from triton_san.explore.oracles import blame, results
 from triton_san.explore.runners import recall
 from triton_san.explore.runners.forks import Save
@@ -193,6 +194,7 @@ class Rerun:
 
     def run(self) -> None:
         self._test.rewritten.install(self._supervisor)
+        intercept_randint(self._test.code.co_filename, self._supervisor.tables.change_single)
         events.grid_refusals.add(events.LaunchStage.EXPLORING, self._pass_refused_grid)
         autotune.forget_choices()  # a test before this one must not decide which configs are tried
         supervisor, outcome = self._supervisor, self._outcome

@@ -152,7 +152,7 @@ def functions_near(test: FunctionType, owner: type | None, fixtures: Iterable[An
     return [
         one
         for one in dict.fromkeys([test, *functions])
-        if type(one) is FunctionType and one.__code__.co_filename == test.__code__.co_filename
+        if type(one) is FunctionType and one.__globals__ is test.__globals__  # Hypothesis's wrappers fake their file
     ]
 
 

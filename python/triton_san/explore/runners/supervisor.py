@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import traceback
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -78,7 +77,7 @@ class Supervisor:
         has_layouts = any(value in LAYOUTS for value in (*variant.values_of(INPUTS), *variant.values_of(GRADIENTS)))
         self._layouts = Layouts(variant, watcher.reach, name_member) if has_layouts else None
         self.values = ValueChanges(variant, under_test, as_written.reach.floats, name_member)
-        self._tables = TableChanges(variant, under_test, name_member)
+        self.tables = TableChanges(variant, under_test, name_member)
         self._types = TypeChanges(variant, under_test, as_written.habits.float_type, name_member)
         self._gradients = GradientChanges(variant, under_test, name_member)
         self._keywords = KeywordChanges(variant, outcome)
@@ -143,11 +142,7 @@ class Supervisor:
         return None
 
     def is_from_code_under_test(self, error: BaseException) -> bool:
-        """A backward pass that launched nothing as written is under test with the rest of its file."""
-        files = {code.co_filename for code in self._under_test}
-        passed = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-        is_backward = any(code.co_name == "backward" and code.co_filename in files for code in passed)
-        return is_backward or not {*self._under_test, self._call_within.__code__}.isdisjoint(passed)
+        return blame.passed_through(error, {*self._under_test, self._call_within.__code__})
 
     def note_crash(self, error: BaseException) -> bool:
         """Keeps the first crash of the code under test. Returns whether this exception is it."""
@@ -238,7 +233,7 @@ class Supervisor:
         elif isinstance(result, torch.Tensor) and (place := innermost_line_in(self._under_test)):
             self._watcher.hold(result, place)
         self.values.see(function, result)
-        self._tables.see(function, args, kwargs, result)
+        self.tables.see(function, args, kwargs, result)
         return result
 
 
