@@ -4,6 +4,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from test_wide import Judged
 
 from triton_san.launch.tape import following
 
@@ -82,3 +83,26 @@ def test_a_program_that_is_too_long_to_follow_keeps_its_finding(found, monkeypat
     monkeypatch.setattr(following, "_MOST_BYTES", 10)
     power_in_place[(1,)](torch.full((3,), 1e20, device="cuda"), 1)
     assert not found[0].trail and "the element was not followed back, as its program computes" in found[0].notes[-1]
+
+
+@triton.jit
+def average(x_ptr, out_ptr, width):
+    lanes = tl.arange(0, 8)
+    x = tl.load(x_ptr + tl.program_id(0) * width + lanes, mask=lanes < width - 1, other=0.0)
+    mean = tl.sum(x) / width
+    tl.store(out_ptr + tl.program_id(0) * width + lanes, x - mean, mask=lanes < width)
+
+
+@pytest.mark.parametrize("moved", [lambda rows: rows, lambda rows: rows.t().contiguous()[:, 1:]])
+def test_a_wrong_result_is_followed_in_wide_arithmetic(moved):
+    def body():
+        x = torch.tensor([[1, 2, 3, 0], [4, 5, 6, 8]], dtype=torch.float16, device="cuda")
+        average[(2,)](x, out := torch.empty_like(x), 4)
+        torch.testing.assert_close(moved(out), moved(x - x.mean(1, keepdim=True)))
+
+    (finding,) = Judged(body).findings
+    assert trail_of(finding) == [
+        ("tl.store", "out_ptr[1, 0] = 0.25, from x[0] = 4, mean = 3.75"),
+        ("mean", "mean = 3.75, over 8 values, 5 of them from masked-off lanes, from x[2] = 6, width = 4"),
+        ("x", "x[0] = 4, loads x_ptr[1, 0]"),
+    ]

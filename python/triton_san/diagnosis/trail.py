@@ -25,6 +25,8 @@ Element = tuple[Computed, int]  # a value and a lane of it
 Operand = tuple[Value, Element]  # as its user names it, and the element under any changes of shape
 
 _MOST_STEPS, _MOST_SEARCHED, _SOURCES_NAMED = 48, 50_000, 4
+_PADDING_DEPTH = 5  # operations
+_REDUCING = ("tile.reduce", "tile.scan")
 _TARGET = re.compile(r"\s*(\w+)\s*(?::[^=]*)?(?:[-+*/%&|^]|//|<<|>>)?=(?!=)")
 _LITERALS = ("arith.constant", "tile.make_range", "san.table", "ub.poison")
 
@@ -45,10 +47,10 @@ def _operand(user: Computed, value: Value, lane: int) -> Operand:
     return value, user.inputs[value].source(lane)
 
 
-def _combined(computed: Computed, lane: int) -> tuple[list[Operand], str]:
-    """Of a reduction or a scan: the lane that is the result, as for a maximum, or else the largest."""
+def _inputs_combined(computed: Computed, lane: int) -> list[Operand]:
+    """Returns what a reduction or a scan combines into one lane."""
     assert computed.op
-    op, result = computed.op, computed.number(lane)
+    op = computed.op
     source, axis = op.operands[op.results.index(computed.value)], op.attributes["axis"]
     extent, inner = source.type.shape[axis], math.prod(source.type.shape[axis + 1 :])
     positions = range(extent)
@@ -56,11 +58,15 @@ def _combined(computed: Computed, lane: int) -> tuple[list[Operand], str]:
         own = lane // inner % extent
         positions = positions[own:] if op.attributes.get("reverse") else positions[: own + 1]
         lane = lane // inner // extent * inner + lane % inner
-    lanes = [(lane // inner * extent + position) * inner + lane % inner for position in positions]
-    numbers = {one: computed.inputs[source].number(one) for one in lanes}
-    chosen = max(lanes, key=lambda one: (numbers[one] == result, *_weight(numbers[one])))
+    return [_operand(computed, source, (lane // inner * extent + at) * inner + lane % inner) for at in positions]
+
+
+def _combined(computed: Computed, lane: int) -> tuple[list[Operand], str]:
+    """Chooses the input that is the result, as for a maximum, or else the largest."""
+    result, numbers = computed.number(lane), {one: _number(one[1]) for one in _inputs_combined(computed, lane)}
+    chosen = max(numbers, key=lambda one: (numbers[one] == result, *_weight(numbers[one])))
     alike = f", all {_shown(numbers[chosen])}" if len(set(map(_shown, numbers.values()))) == 1 else ""
-    return [_operand(computed, source, chosen)], f"over {len(lanes)} values{alike}"
+    return [chosen], f"over {len(_inputs_combined(computed, lane))} values{alike}"
 
 
 def _multiplied(computed: Computed, lane: int) -> tuple[list[Operand], str]:
@@ -90,7 +96,7 @@ def _operands(element: Element) -> tuple[list[Operand], str]:
     if op.name == "arith.select":
         condition = _operand(computed, op.operands[0], lane)
         return [_operand(computed, op.operands[1 if _number(condition[1]) else 2], lane), condition], ""
-    if op.name in ("tile.reduce", "tile.scan"):
+    if op.name in _REDUCING:
         return _combined(computed, lane)
     if op.name == "tile.dot":
         return _multiplied(computed, lane)
@@ -103,6 +109,16 @@ def _operands(element: Element) -> tuple[list[Operand], str]:
     )
     candidates = (_operand(computed, value, one) for value in alike for one in (lane, *range(value.type.lanes)))
     return list(filter(None, [next((one for one in candidates if _shown(_number(one[1])) == wanted), None)])), ""
+
+
+def _is_padding(element: Element, depth: int = _PADDING_DEPTH) -> bool:
+    """Whether an element is, or is plain arithmetic on, a lane that a load's mask turned off."""
+    computed, lane = element
+    if computed.addresses:
+        return not computed.is_active(lane)
+    if not (depth and computed.op and OPERATIONS[computed.op.name].role is Role.ELEMENTWISE):
+        return False
+    return any(_is_padding(source, depth - 1) for _, source in _operands(element)[0])
 
 
 def _own_stack(computed: Computed) -> Stack:
@@ -216,6 +232,9 @@ class _Follower:
                 if computed.addresses:
                     remark = f"loads {self._place(computed, lane)}" if computed.is_active(lane) else "masked off"
                     remark += f" ({_shown(_number(element))})" if _number(element) != _number(line.element) else ""
+                elif computed.op and computed.op.name in _REDUCING:
+                    padding = sum(_is_padding(source) for _, source in _inputs_combined(computed, lane))
+                    remark += f", {padding} of them from masked-off lanes" if padding else ""
                 line.remarks |= {remark: None} if remark else {}
                 pending += self._telling(element, inner)
 

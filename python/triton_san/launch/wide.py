@@ -14,6 +14,7 @@ import torch
 
 from triton_san.abi import Tool
 from triton_san.compile import keys, pipeline, rounding, widening
+from triton_san.diagnosis.dataflow import record_results
 from triton_san.diagnosis.facts import LaunchFacts
 from triton_san.ir.core import Kernel
 from triton_san.launch.arguments import WRITING, Parameter, as_tensor
@@ -61,11 +62,15 @@ class WideCall:
         """The same call, with a time limit that suits how long the real launch took."""
         return replace(self, patience=max(_PATIENCE * seconds, _LEAST_SECONDS))
 
-    def run(self, memory: Sequence[WideMemory | None], number: int = 1, kept_rounding: int | None = None) -> str | None:
-        """Runs on the memory of each origin, and returns what went wrong, which completes "the kernel"."""
-        values, faults = list(self.values), list[Any]()
+    def arguments(self, memory: Sequence[WideMemory | None]) -> list[Any]:
+        values = list(self.values)
         for place, one in zip(self.kernel.pointers, memory, strict=True):
             values[place] = one.values.as_strided(*values[place]) if one else 0
+        return values
+
+    def run(self, memory: Sequence[WideMemory | None], number: int = 1, kept_rounding: int | None = None) -> str | None:
+        """Runs on the memory of each origin, and returns what went wrong, which completes "the kernel"."""
+        values, faults = self.arguments(memory), list[Any]()
         executable = self.kernel.plain if kept_rounding is None else self.kernel.with_rounding
         deadline = time.monotonic() + self.patience
 
@@ -106,9 +111,16 @@ class WideKernel:
         parameters = [Parameter(one, "", itemgetter(place)) for place, one in enumerate(names)]
         return Executable(build(self._target)[1], parameters, self._target, build, lambda _: {})
 
+    def read(self) -> Kernel:
+        return widening.widen(self._source.read(), self._target)
+
     @cached_property
     def plain(self) -> Executable:
-        return self._derive("wide", lambda: widening.widen(self._source.read(), self._target), 0)
+        return self._derive("wide", self.read, 0)
+
+    @cached_property
+    def with_results(self) -> Executable:
+        return self._derive("wide results", lambda: record_results(self.read()), 0)
 
     @cached_property
     def with_rounding(self) -> Executable:

@@ -37,9 +37,6 @@ class Chain(Generic[Handler]):
         if handler not in self._stages:
             self._replace({**self._stages, handler: stage})
 
-    def has(self, stage: int) -> bool:
-        return stage in self._stages.values()
-
     def remove(self, handler: Handler) -> None:
         if handler in self._stages:
             self._replace({other: stage for other, stage in self._stages.items() if other != handler})

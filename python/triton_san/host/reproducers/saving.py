@@ -15,11 +15,11 @@ from triton_san.abi import Use
 from triton_san.device import residence
 from triton_san.hooks import hollow, lifetimes
 from triton_san.hooks.copies import StorageCopy
+from triton_san.hooks.unseen import unseen
 from triton_san.hooks.unwritten import find_unwritten
 from triton_san.host.reproducers.definitions import CannotReproduceError, Construction
 from triton_san.launch.arguments import as_tensor
 from triton_san.launch.events import Launch
-from triton_san.launch.tape.values import unwatched
 from triton_san.process.selection import selection
 
 SMALL_BYTES = 64 << 10  # a storage up to this size is always stored
@@ -84,7 +84,7 @@ class SavedLaunch:
         storages = executable.packer.storages(launch.arguments)
         self._read = {id(one) for one, use in zip(storages, uses, strict=True) if use & ~int(Use.WRITES)}
         self._targets = [one for one in storages if one is not None] + lifetimes.with_address_taken()
-        with unwatched():
+        with unseen():
             # A compiled kernel's caller may leave out the constants that end the list.
             left_out = (
                 compiled.source.constants.get((index,))

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from triton_san import settings
 from triton_san.cards import arch_name
+from triton_san.hooks.unseen import unseen
 from triton_san.host.reproducers.definitions import CannotReproduceError, Definitions
 from triton_san.host.reproducers.saving import SavedLaunch
 from triton_san.host.reproducers.tensors import LOADER, TensorWriter
-from triton_san.launch.tape.values import unwatched
 from triton_san.report.finding import Finding
 from triton_san.report.kinds import KINDS, Fact
 from triton_san.report.text import place, printable
@@ -62,7 +62,7 @@ def write_script(finding: Finding, saved: SavedLaunch) -> str:
     definitions = Definitions(reserved=["main", "load", "tuned", "weight", "loss"])
     is_any_floats = finding.has(Fact.SIZES_DECIDE) or finding.has(Fact.OF_PLACES)
     tensors = TensorWriter(definitions, needs_floats=not is_any_floats)
-    with unwatched():
+    with unseen():
         launch = _launch(finding, saved, definitions, tensors)
     body = [f"torch.cuda.set_device({saved.device})"] if saved.device else []
     body += [_ALLOCATOR] if saved.makes_descriptors else []

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any
 
+from triton_san import settings
 from triton_san.host.wide import failures, precision
 from triton_san.host.wide.comparisons import Comparison
+from triton_san.host.wide.following import followed
 from triton_san.host.wide.launches import LaunchRecord
 from triton_san.host.wide.twins import Twins, members
 from triton_san.host.wide.verdicts import Cause, Measurement, norm
@@ -112,7 +114,9 @@ class Judge:
             sites=[measured.comparison.site],
             notes=notes,
         )
-        return record.own(finding)
+        # A search leaves that to the command which shows the finding again.
+        is_followed = tag and (settings.current().input if self._invention else not claim)
+        return record.own(followed(finding, record, author) if is_followed else finding)
 
     def _report_wrong(self, measured: Measurement, finding: Finding | None) -> None:
         self.findings += filter(None, [finding])

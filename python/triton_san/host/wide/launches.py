@@ -17,7 +17,7 @@ from triton_san.launch.arguments import READS_OLD_VALUES, WRITING
 from triton_san.launch.authors import MOST_LAUNCHES, Author
 from triton_san.launch.events import Launch, Proceed
 from triton_san.launch.trials import in_trial
-from triton_san.launch.wide import WideCall, WideMemory, flat, wide_kernel
+from triton_san.launch.wide import WideCall, WideMemory, flat, wide_dtype, wide_kernel
 from triton_san.process.callers import user_frame
 from triton_san.report.finding import Finding, Frame
 from triton_san.report.recorder import autotune_config
@@ -46,6 +46,11 @@ class LaunchRecord:
     @property
     def size(self) -> int:
         return sum(one.nbytes for one in {*self.before, *self.after.values()} if one is not None)
+
+    def wide_copies(self) -> list[WideMemory | None]:
+        """Returns fresh wide memory that holds what the real launch was given."""
+        copies = {one: one.to(wide_dtype(one.dtype), copy=True) for one in set(self.before) if one is not None}
+        return [None if one is None else WideMemory(copies[one]) for one in self.before]
 
     def own(self, finding: Finding) -> Finding:
         """Returns a finding that was made later, with this launch's line and config."""

@@ -12,7 +12,6 @@ from triton_san.diagnosis.source import frames_of, without_library
 from triton_san.host.wide.launches import LaunchRecord
 from triton_san.host.wide.twins import precision_of
 from triton_san.host.wide.verdicts import norm
-from triton_san.launch.wide import WideMemory, wide_dtype
 from triton_san.report.finding import Finding, Site
 
 _MOST_SECONDS = 20  # for the search in one launch, which tries the coarsest roundings first
@@ -22,10 +21,9 @@ _TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "tf32": "TF32"
 def _run(record: LaunchRecord, kept_rounding: int | None = None) -> list[Tensor | None]:
     """Runs the wide kernel on what the real launch was given, and returns its memory."""
     assert record.call
-    copies = {one: one.to(wide_dtype(one.dtype), copy=True) for one in set(record.before) if one is not None}
-    values = [None if one is None else copies[one] for one in record.before]
-    record.call.run([None if one is None else WideMemory(one) for one in values], kept_rounding=kept_rounding)
-    return values
+    memory = record.wide_copies()
+    record.call.run(memory, kept_rounding=kept_rounding)
+    return [None if one is None else one.values for one in memory]
 
 
 @dataclass(frozen=True)

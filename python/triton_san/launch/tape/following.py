@@ -56,9 +56,7 @@ def run_program(kernel: Kernel, program: int, rerun: Rerun) -> Dataflow:
 
 def with_trail(finding: Finding, follow: Callable[[], list[TrailStep]]) -> Finding:
     """Adds what `follow` returns, once for each test. A failure of ours costs the finding nothing."""
-    chosen = settings.current()
-    is_searching = chosen.is_sandboxed and not chosen.input  # the command that shows the finding again follows it
-    if is_searching or finding.identity in _followed or is_suppressed(finding, chosen.suppressions):
+    if finding.identity in _followed or is_suppressed(finding, settings.current().suppressions):
         return finding
     _followed.add(finding.identity)
     try:
@@ -76,7 +74,8 @@ def follow_replayed(
     finding: Finding,
 ) -> Finding:
     """Follows the first NaN or infinity of a fault that a replay has found. `replay` runs that of another build."""
-    if not (source := executable.source):
+    # A search leaves it to the command that shows the finding again.
+    if not (source := executable.source) or (settings.current().is_sandboxed and not settings.current().input):
         return finding
 
     def rerun(part: PartialRun) -> None:

@@ -16,7 +16,7 @@ from triton_san.ir.core import SourceFunction
 from triton_san.launch.events import Launch
 from triton_san.launch.tape.frames import Action, ProgramFrame, untraced
 from triton_san.launch.tape.reading import Record, Tape, recording
-from triton_san.launch.tape.values import Decoder, unwatched
+from triton_san.launch.tape.values import Decoder, making_tensors
 from triton_san.process import runtime
 from triton_san.report.recorder import recorder
 
@@ -40,7 +40,7 @@ def _add(variables: Variables, name: str, value: Any) -> None:
     elif isinstance(value, torch.Tensor):
         variables.setdefault(name, []).append(value)
     elif isinstance(value, float) or (isinstance(value, int) and -(2**63) <= value < 2**63):
-        with unwatched():
+        with making_tensors():
             _add(variables, name, torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None))
 
 
@@ -98,7 +98,7 @@ class Player:
                 for name, value in self.variables(record).items():
                     _add(self._watch.variables, f"{marker['helper']}.{name}" if marker["helper"] else name, value)
             if marker["event"] == "print":
-                with unwatched():
+                with making_tensors():
                     self.action(record)()
             elif self._is_debugged and (marker["event"] == "enter" or record.program in self._queues):
                 self._queues.setdefault(record.program, deque()).append(record)

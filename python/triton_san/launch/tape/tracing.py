@@ -21,6 +21,7 @@ from triton_san.launch import events
 from triton_san.launch.events import Grid, Launch, LaunchStage, Proceed
 from triton_san.launch.execution import Executable
 from triton_san.launch.tape.playing import Player, Variables, Watch
+from triton_san.launch.trials import in_trial
 from triton_san.process.state import resettable
 
 _traces: list[tuple[Grid, list[Variables]]] = resettable([])  # the open blocks; the innermost gets the launches
@@ -64,7 +65,7 @@ def _choose(launch: Launch, proceed: Proceed) -> None:
     if _one_at_a_time.locked() and _player.get():
         raise RuntimeError("a kernel can't be launched while another is stopped in a debugger, or is calling Python")
     own, chosen = _events.get(launch.executable, set()), settings.current()
-    if not (own or _traces) or events.interposers.has(LaunchStage.TRIALS):
+    if not (own or _traces) or in_trial.get():
         return proceed(launch)
     watch = _watch_for(launch.grid) if _traces else None
     is_debugged = "call" in own and (chosen.dry_run or not chosen.is_sandboxed)  # nobody sees an invented run

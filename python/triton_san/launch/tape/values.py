@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import triton.language as tl
 
+from triton_san.hooks.unseen import unseen
 from triton_san.launch.events import Launch
 from triton_san.launch.tape.reading import Record
 
@@ -24,9 +25,9 @@ _FLOATS = {
 
 
 @contextmanager
-def unwatched() -> Iterator[None]:
-    """A block whose torch calls are ours, so that no check and no stand-in sees them."""
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+def making_tensors() -> Iterator[None]:
+    """As `unseen`, but the user may go on to use the tensors in any way."""
+    with unseen(), torch.inference_mode(False):
         yield
 
 
@@ -45,12 +46,12 @@ class Decoder:
 
     def __init__(self, launch: Launch) -> None:
         pairs = zip(launch.executable.packer.tensors, launch.tensors(), strict=True)
-        with unwatched():
+        with making_tensors():
             self._tensors = {one.name: (tensor.data_ptr(), tensor) for one, tensor in pairs if tensor is not None}
 
     def variables(self, record: Record) -> dict[str, Any]:
         tiles = iter(record.tiles)
-        with unwatched():
+        with making_tensors():
             return {name: self._value(name, one, tiles) for name, one in record.marker["variables"].items()}
 
     def _value(self, name: str, described: dict[str, Any], tiles: Iterator[bytes]) -> Any:
