@@ -36,11 +36,23 @@ class Card:
     warp_size: int = WARP_SIZE
     tensor_cores: TensorCores | None = None  # without them a product is a chain of fused multiply-adds
     cache: int = 0  # bytes at the second level; 0 if unknown
+    tensor_memory: int = 0  # bytes
     most_cluster: int = 1  # programs in a cluster
 
     def residents(self, warps: int) -> int:
         """No more programs than this run at once. Their registers and shared memory may allow fewer."""
         return self.multiprocessors * min(self.most_programs, self.most_warps // warps)
+
+
+@dataclass(frozen=True)
+class Excess:
+    """What keeps a kernel from running on a card."""
+
+    arch: int
+    resource: str  # as Triton's `OutOfResources` names it, or else why it doesn't compile
+    needed: int = 0
+    limit: int = 0
+    stages: int | None = None  # the largest `num_stages` that fits, or 0; None if they are beside the point
 
 
 _CARDS = {
@@ -50,7 +62,16 @@ _CARDS = {
     86: Card("NVIDIA GeForce RTX 3090", 82, 99 << 10, 24 << 30, 16, 48, tensor_cores=_AMPERE, cache=6 << 20),
     89: Card("NVIDIA GeForce RTX 4090", 128, 99 << 10, 24 << 30, 24, 48, tensor_cores=_ADA, cache=72 << 20),
     90: Card("NVIDIA H100 80GB HBM3", 132, 227 << 10, 80 << 30, tensor_cores=_HOPPER, cache=50 << 20, most_cluster=16),
-    100: Card("NVIDIA B200", 148, 227 << 10, 180 << 30, tensor_cores=_BLACKWELL, cache=126 << 20, most_cluster=16),
+    100: Card(
+        "NVIDIA B200",
+        148,
+        227 << 10,
+        180 << 30,
+        tensor_cores=_BLACKWELL,
+        cache=126 << 20,
+        tensor_memory=256 << 10,
+        most_cluster=16,
+    ),
     120: Card(
         "NVIDIA GeForce RTX 5090",
         170,

@@ -3,6 +3,7 @@
 
 #include "math/tuned_dot.h"
 #include "math/tuned_math.h"
+#include "math/tuned_philox.h"
 #include "math/tuned_sfu.h"
 #include "math/tuned_tensor_cores.h"
 
@@ -14,6 +15,7 @@ const TunedFunction kFunctions[] = {
     {"dot:i32", reinterpret_cast<void *>(&dot<u32>)},
     {"truncating_dot:f32", reinterpret_cast<void *>(&truncating_dot)},
     {"aligned_dot:f32", reinterpret_cast<void *>(&aligned_dot)},
+    {"philox", reinterpret_cast<void *>(&philox)},
     {"sfu_rcp:f32,f32", reinterpret_cast<void *>(&map<approximate_reciprocal>)},
     {"sfu_sqrt:f32,f32", reinterpret_cast<void *>(&map<approximate_root<false>>)},
     {"sfu_rsqrt:f32,f32", reinterpret_cast<void *>(&map<approximate_root<true>>)},

@@ -333,3 +333,12 @@ def test_a_fault_in_a_copy_that_inductor_added_is_not_the_users(found):
         step(x)
     (copy,) = [finding for finding in found if "that Inductor added, and not in your code" in finding.message]
     assert copy.kind == "out-of-bounds" and copy.sites[0].stack[1].source.strip().startswith("bump[")
+
+
+@pytest.mark.only("asan")
+def test_reduce_overhead_overwrites_earlier_outputs():
+    double = torch.compile(lambda x: x * 2, mode="reduce-overhead")
+    first = double(torch.ones(8, device="cuda"))
+    kept = first.clone()
+    second = double(torch.full((8,), 3.0, device="cuda"))
+    assert kept.tolist() == [2] * 8 and first.tolist() == second.tolist() == [6] * 8

@@ -206,7 +206,8 @@ def test_autocast():
 def test_narrow_products_accumulate_in_float32():
     a = torch.randn(128, 128, device="cuda", dtype=torch.bfloat16, requires_grad=True)
     exact = a.float() @ a.float()
-    assert torch.equal(a @ a, exact.bfloat16()) and torch.equal(torch.mm(a, a, out_dtype=torch.float32), exact)
+    wide = torch.mm(a, a, out_dtype=torch.float32)
+    assert torch.equal(a @ a, wide.bfloat16()) and torch.allclose(wide, exact, rtol=0, atol=1e-4)
     torch.nn.functional.linear(a, a).sum().backward()
     assert a.grad.dtype == torch.bfloat16 and a.grad.is_cuda
 

@@ -114,8 +114,8 @@ def test_stage_out_of_range():
 @gluon.jit
 def sum_of_tiles(x_ptr, out_ptr, count, FAULT: gl.constexpr):
     """Two buffers swap roles, and the first copy is awaited through an mbarrier."""
-    current = gl.allocate_shared_memory(gl.float16, [4, 32], PLAIN)
-    following = gl.allocate_shared_memory(gl.float16, [4, 32], PLAIN)
+    current = gl.allocate_shared_memory(gl.float32, [4, 32], PLAIN)
+    following = gl.allocate_shared_memory(gl.float32, [4, 32], PLAIN)
     barrier = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
     index = offsets(4, 32)
     mbarrier.init(barrier, count=1)
@@ -136,7 +136,7 @@ def sum_of_tiles(x_ptr, out_ptr, count, FAULT: gl.constexpr):
 
 @pytest.mark.parametrize("fault", ["", "no commit"])
 def test_copies_into_buffers_that_swap(fault, found):
-    x, out = normal(500), torch.empty(128, device="cuda")
+    x, out = normal(500).float(), torch.empty(128, device="cuda")
     sum_of_tiles[(1,)](x, out, len(x), fault)
     torch.testing.assert_close(out, torch.cat([x, x[:12] * 0]).float().view(4, 128).sum(0))
     races = {("async-race", "current or following", later, "copies") for later in ("loads", "copies")}

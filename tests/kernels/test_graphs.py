@@ -133,6 +133,7 @@ def test_a_whole_training_step(x, found):
     torch.manual_seed(0)
     model = Model(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2)).cuda()
     twin, batch = copy.deepcopy(model), torch.randn(4, 2, device="cuda")
+    batch @ batch.T  # starts cuBLAS
 
     def step(model, optimizer):
         optimizer.zero_grad()

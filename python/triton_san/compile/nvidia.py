@@ -4,12 +4,13 @@ Its pipeline is stopped before the lowering to LLVM, which is most of its time a
 """
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 from triton._C.libtriton import ir
-from triton.backends.compiler import GPUTarget
+from triton.backends.compiler import GPUTarget, Language
 from triton.compiler.errors import CompilationError
 
 from triton_san.cards import DESCRIPTORS_FROM, GATHERS_FROM, WARP_SIZE, arch_name, card_for, is_amd
@@ -38,14 +39,14 @@ class Needs:
 
 
 class _Allocated(Exception):
-    """Carries the passes so far out of the stage that was gathering them."""
+    """Carries the passes so far out of the stage that was gathering them, and a function that adds the lowering."""
 
 
 @patches.wrap("triton._C.libtriton:amd.passes.ttgpuir.add_to_llvmir", "stop AMD's compiler once it has allocated")
 @patches.wrap("triton._C.libtriton:nvidia.passes.ttgpuir.add_to_llvmir", "stop NVIDIA's compiler once it has allocated")
 def _stop_before_llvm(stock: Any, manager: Any, *args: Any) -> Any:
     if selection.arch:
-        raise _Allocated(manager)
+        raise _Allocated(manager, partial(stock, manager, *args))
     return stock(manager, *args)
 
 
@@ -71,7 +72,10 @@ def _compile(source: Any, given: dict[str, Any], arch: int) -> Needs:
             if name == "ttir" and DESCRIPTORS_FROM <= arch < GATHERS_FROM and _gathers(str(module)):
                 return Needs(refusal=f"a descriptor's gather and scatter need sm_{GATHERS_FROM}")  # only ptxas says so
     except _Allocated as stop:
-        stop.args[0].run(module, "triton-san")
+        manager, add_lowering = stop.args
+        if source.language == Language.GLUON and "async_copy_global_to_local" in str(module):
+            add_lowering()  # only this refuses a copy whose pieces are too small
+        manager.run(module, "triton-san")
     return Needs(
         module.get_int_attr("ttg.shared"),
         module.get_int_attr("ttg.tensor_memory_size") or 0,

@@ -5,6 +5,8 @@ from typing import Any
 
 from triton.backends.compiler import Language
 
+from triton_san.analysis.resources import surely_fits
+from triton_san.cards import card_for
 from triton_san.compile import generation, pipeline, toolchain
 from triton_san.compile.options import CompileOptions
 from triton_san.frontends.triton import descriptors, generator
@@ -26,6 +28,7 @@ def stages(language: Language, options: CompileOptions) -> dict[str, Callable[[A
         metadata["generic_ttir"] = generator.print_generic(module)
         kernel = read_kernel(metadata["generic_ttir"])
         metadata["reads_warps"] |= depends_on_warps(kernel)
+        metadata["surely_fits"] = not is_gluon and surely_fits(kernel, card_for(options.arch), metadata["num_stages"])
         text, description = pipeline.to_llvm(kernel, options.triton_target(kernel.name, kernel.symbol, metadata))
         metadata.update(name=kernel.symbol, shared=0, description=description.to_json())
         return text

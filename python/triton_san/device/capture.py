@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from triton_san.device.order import Mark, Queue
 from triton_san.process.state import resettable
@@ -41,6 +41,7 @@ class Capture:
     thread: int = field(default_factory=threading.get_ident)
     steps: list[tuple[Queue, Step]] = field(default_factory=list)
     lanes: dict[Queue, Queue] = field(default_factory=dict)  # each member's clock inside the graph
+    generators: list[Any] = field(default_factory=list)  # those beside the default ones that it may draw from
     failure: str | None = None
 
     def begin(self) -> None:

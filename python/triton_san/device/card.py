@@ -12,11 +12,19 @@ import torch
 
 from triton_san import settings
 from triton_san.cards import arch_name, capability_of, card_for, is_amd
+from triton_san.device import usage
 from triton_san.device.residence import place_of
 from triton_san.device.streams import device_index
 from triton_san.hooks.arguments import storage_of
 
-_BLOCK_BYTES = 512  # torch's CUDA allocator rounds up to this
+_UNCOUNTED = (
+    *("num_alloc_retries", "num_ooms", "num_device_alloc", "num_device_free"),
+    *(
+        f"{kind}.all.{when}"
+        for kind in ("allocation", "segment", "active", "inactive_split", "inactive_split_bytes")
+        for when in ("current", "peak", "allocated", "freed")
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -64,47 +72,41 @@ def _properties(is_dry: bool) -> Properties:
         (major, minor), name = capability_of(arch), f"{arch_name(arch)}:sramecc+:xnack-"
         common = Properties(card.name, major, minor, memory, card.multiprocessors, shared, shared, name)
         return replace(common, shared_memory_per_block=shared, warp_size=card.warp_size, L2_cache_size=4 << 20)
-    return Properties(card.name, *divmod(arch, 10), memory, card.multiprocessors, shared, shared + 1024, card.name)
+    common = Properties(card.name, *divmod(arch, 10), memory, card.multiprocessors, shared, shared + 1024, card.name)
+    return replace(common, max_threads_per_multi_processor=card.most_warps * card.warp_size, L2_cache_size=card.cache)
 
 
 class Memory:
-    """Counts the device's tensors when it is asked, which costs the other ops nothing. A peak is the most it saw."""
-
-    def __init__(self) -> None:
-        self.peaks: dict[int, int] = defaultdict(int)
+    """Answers from the meters of `usage`, or else from a dry run's."""
 
     def allocated(self, device: Any = None) -> int:
         if dry_usages:
-            self.peaks[device_index(device)] = dry_usages[-1].recent_peak
             return dry_usages[-1].live
-        sizes, index = {}, device_index(device)
-        with torch._C.DisableTorchFunction():
-            for value in gc.get_objects():
-                if type(value) in (torch.Tensor, torch.nn.Parameter) and place_of(value).device == index:
-                    storage = storage_of(value)
-                    sizes[storage] = 0 if storage is None else storage.nbytes()
-        total = sum(size + -size % _BLOCK_BYTES for size in sizes.values())
-        self.peaks[index] = max(self.peaks[index], total)
-        return total
+        with torch._C.DisableTorchFunction():  # this finds the tensors that no rule has placed, or that were resized
+            for tensor in [one for one in gc.get_objects() if type(one) in (torch.Tensor, torch.nn.Parameter)]:
+                if (storage := storage_of(tensor)) is not None:
+                    usage.count(storage, place_of(tensor).device)
+        return usage.meters[device_index(device)].live
 
     def most_allocated(self, device: Any = None) -> int:
         self.allocated(device)
-        return self.peaks[device_index(device)]
+        return dry_usages[-1].recent_peak if dry_usages else usage.meters[device_index(device)].peak
 
     def reset_peak(self, device: Any = None) -> None:
         if dry_usages:
             dry_usages[-1].reset_recent_peak()
-        self.peaks[device_index(device)] = self.allocated(device)
+        usage.meters[device_index(device)].peak = 0 if dry_usages else self.allocated(device)
 
     def free_and_total(self, device: Any = None) -> tuple[int, int]:
         total = properties().total_memory
         return max(total - self.allocated(device), 0), total
 
     def statistics(self, device: Any = None) -> dict[str, int]:
-        figures = {"current": self.allocated(device), "peak": self.peaks[device_index(device)]}
+        figures = {"current": self.allocated(device), "peak": self.most_allocated(device)}
         kinds = ("allocated", "reserved", "active", "requested")
-        return defaultdict(int, {f"{kind}_bytes.all.{when}": figures[when] for kind in kinds for when in figures})
+        known = {f"{kind}_bytes.all.{when}": figures[when] for kind in kinds for when in figures}
+        return defaultdict(int, dict.fromkeys(_UNCOUNTED, 0) | known)
 
     def summary(self, device: Any = None, abbreviated: bool = False) -> str:
-        now, peak = self.allocated(device), self.peaks[device_index(device)]
+        now, peak = self.allocated(device), self.most_allocated(device)
         return f"triton-san's CUDA stand-in: {now} bytes allocated, {peak} at the most"

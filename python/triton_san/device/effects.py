@@ -13,7 +13,10 @@ from torch import Tag, Tensor
 from triton_san.hooks.arguments import tensors_in
 from triton_san.hooks.effects import Effects, Named, effects_of
 
-_ALWAYS_WAIT = ("_linalg_check_errors", "_linalg_svd", "_linalg_eigh", "linalg_eig")
+_ALWAYS_WAIT = (
+    *("_linalg_check_errors", "_linalg_svd", "_linalg_eigh", "linalg_eig", "linalg_pinv", "linalg_matrix_exp"),
+    *(f"_to_sparse{layout}" for layout in ("", "_csr", "_csc", "_bsr", "_bsc")),
+)
 _INDEXING = ("index", "index_put", "index_put_", "_index_put_impl_")
 
 
@@ -43,6 +46,12 @@ def makes_host_wait(operator: Any, named: Named, hosted: list[Tensor]) -> bool:
         return isinstance(named["value"], Tensor) and not hosted
     if name == "histc":
         return named.get("min", 0) == named.get("max", 0)
+    if name == "isin":  # a long list is searched by sorting, which needs `unique`
+        elements, sought = (named.get(one) for one in ("elements", "test_elements"))
+        is_pair = isinstance(elements, Tensor) and isinstance(sought, Tensor) and not named.get("assume_unique")
+        return bool(is_pair and sought.numel() >= int(10 * elements.numel() ** 0.145))  # type: ignore[union-attr]
+    if name == "segment_reduce":
+        return named.get("lengths") is not None and not named.get("unsafe")
     if name == "normal":
         return isinstance(named.get("std"), Tensor)
     has_open_shape = Tag.dynamic_output_shape in operator.tags and named.get("output_size") is None

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from triton_san.device import operations
-from triton_san.device.residence import any_on_device, index_of, put_storage
+from triton_san.device.residence import any_on_device, index_of, mark_of, put_storage
 from triton_san.hooks.calls import TORCH_NAMESPACES, Function, intercepted
 from triton_san.hooks.storages import Place
 from triton_san.patching import Patches
@@ -42,18 +42,20 @@ def _register_by_side(
     return None
 
 
-def _save_storage(storage: Any) -> None:
+def _save_storage(storage: Any) -> str | None:
     """Torch asks where each storage is just before it saves it. On a GPU it then copies it to the host."""
     with torch._C.DisableTorchFunction():
         whole = torch.empty(0, dtype=torch.uint8).set_(storage) if storage.device.type == "cpu" else None
         if whole is not None:
             operations.read_on_host("save", whole, lambda: None)
+    where = mark_of(storage)
+    return f"cuda:{where.device}" if where and where.device is not None and not where.is_guess else None
 
 
 def _restore_storage(storage: Any, location: str) -> Any:
     if (device := index_of(location)) is None and location != "cpu":
         return None
-    put_storage(storage, Place(device, is_guess=device is None))  # `torch.save` says "cpu" of every tensor
+    put_storage(storage, Place(device, is_guess=device is None))  # `torch.save` says "cpu" of a guess too
     return storage
 
 

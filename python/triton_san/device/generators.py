@@ -1,13 +1,13 @@
-"""Random number generators. The CPU's draws the numbers, behind the state that CUDA's has: a seed and an offset.
+"""The device's random number generators. Each is a seed and an offset into Philox's sequence; see `draws`.
 
 Kernels that call `tl.rand` read that state, add to the offset, and put it back.
 """
 
 from __future__ import annotations
 
-import hashlib
+import secrets
 import struct
-from collections import OrderedDict
+import weakref
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,35 +15,21 @@ import torch
 from torch._C import Generator as _Base
 
 from triton_san import settings
-from triton_san.device.residence import DEVICE, HOST, names_device, place
-from triton_san.process.state import resettable
+from triton_san.device import streams
+from triton_san.device.residence import HOST, names_device, place
+from triton_san.process.selection import selection
 
 _STATE = struct.Struct("<QQ")
 _OFFSET_STEP = 4
-_OFFSET_DIGEST_BYTES = 5
-_STATES_KEPT = 4096  # the CPU's have 5 KB each
+_FIRST_SEED = 67280421310721  # of a generator that the program makes
 
-_cpu_states: OrderedDict[bytes, bytes] = resettable(OrderedDict())  # by the device's state that stands for each
-
-
-def _bytes_of(state: torch.Tensor) -> bytes:
-    with torch._C.DisableTorchFunction():
-        return state.numpy().tobytes()
+# By the address of torch's own object, which is all that reaches an operator
+_known: weakref.WeakValueDictionary[int, DeviceGenerator] = weakref.WeakValueDictionary()
 
 
-def _tensor_of(state: bytes) -> torch.Tensor:
-    with torch._C.DisableTorchFunction():
-        return place(torch.frombuffer(bytearray(state), dtype=torch.uint8).clone(), on_host=True)
-
-
-def _digest(data: bytes, size: int) -> int:
-    return int.from_bytes(hashlib.blake2b(data, digest_size=size).digest(), "little")
-
-
-def _cpu_state_for(seed: int, offset: int) -> bytes:
-    """For a state that the program made up. A CPU's state starts with the seed that it reports."""
-    pair = _STATE.pack(seed, offset)
-    return pair[:8] + _bytes_of(_Base().manual_seed(_digest(pair, 8) if offset else seed).get_state())[8:]
+def _forbid_in_capture(method: str) -> None:
+    if streams.queue_of(selection.device).capture:
+        raise RuntimeError(f"Cannot call CUDAGeneratorImpl::{method} during CUDA graph capture.")
 
 
 class _AnyGenerator(type(_Base)):  # type: ignore[misc]
@@ -60,114 +46,127 @@ class Generator(_Base, metaclass=_AnyGenerator):
         return super().__new__(cls, device)  # type: ignore[call-arg]
 
 
+class PhiloxState:
+    """What several generators share after `graphsafe_set_state`."""
+
+    def __init__(self, seed: int, offset: int) -> None:
+        self.seed, self.offset = seed, offset
+
+
 class DeviceGenerator(_Base):
-    def __new__(cls, device: Any, source: Any = None) -> DeviceGenerator:
+    def __new__(cls, *args: Any) -> DeviceGenerator:
         return super().__new__(cls)
 
-    def __init__(self, device: Any, source: Any = None) -> None:
-        """The numbers come from `source`, or else from this object itself."""
-        self._device, self._other_source = torch.device(device), source
-        self._latest = b"", b""  # the state that was last set, and the CPU's for it
+    def __init__(self, device: Any, seed: int = _FIRST_SEED, offset: int = 0) -> None:
+        self._device, self.philox = torch.device(device), PhiloxState(seed, offset)
+        _known[self._cdata] = self  # type: ignore[attr-defined]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (self._device, _bytes_of(_Base.get_state(self.source)), self._latest)
-
-    @property
-    def source(self) -> Any:
-        return self._other_source or self
+        return DeviceGenerator, (self._device, self.philox.seed, self.philox.offset)
 
     @property
     def device(self) -> torch.device:
         return self._device
 
-    def manual_seed(self, seed: int) -> DeviceGenerator:
-        _Base.manual_seed(self.source, seed)
-        return self
-
-    def seed(self) -> int:
-        return _Base.seed(self.source)
-
-    def initial_seed(self) -> int:
-        return _Base.initial_seed(self.source)
-
-    def _state(self) -> bytes:
-        """Once torch has drawn numbers, the offset is a digest of the CPU's state, by which that is found again."""
-        seed, cpu_state = self.initial_seed(), _bytes_of(_Base.get_state(self.source))
-        if cpu_state == self._latest[1]:
-            return self._latest[0]
-        if cpu_state == _cpu_state_for(seed, 0):
-            return _STATE.pack(seed, 0)
-        state = _STATE.pack(seed, _OFFSET_STEP * _digest(cpu_state, _OFFSET_DIGEST_BYTES))
-        _cpu_states[state] = _cpu_states.pop(state, cpu_state)
-        if len(_cpu_states) > _STATES_KEPT:
-            _cpu_states.popitem(last=False)
-        return state
+    def advance(self, words: int) -> tuple[int, int]:
+        """Return the seed and the offset for a draw that takes this many words from each thread."""
+        state, offset = self.philox, self.philox.offset
+        state.offset = (offset + words + -words % _OFFSET_STEP) % 2**64
+        return state.seed, offset
 
     def _move_to(self, seed: int, offset: int) -> DeviceGenerator:
         if offset % _OFFSET_STEP:
             raise RuntimeError(f"offset must be a multiple of {_OFFSET_STEP}")
-        state = _STATE.pack(seed, offset)
-        self._latest = state, _cpu_states.get(state) or _cpu_state_for(seed, offset)
-        _Base.set_state(self.source, _tensor_of(self._latest[1]))
+        self.philox.seed, self.philox.offset = seed, offset
         return self
 
+    def manual_seed(self, seed: int) -> DeviceGenerator:
+        _Base.manual_seed(self, seed)  # which checks its type and its range
+        seed = _Base.initial_seed(self)
+        if not streams.queue_of(selection.device).capture:
+            return self._move_to(seed, 0)
+        if seed != self.philox.seed:
+            raise RuntimeError("The seed of the CUDA generator cannot be changed during stream capture.")
+        return self
+
+    def seed(self) -> int:
+        return self.manual_seed(secrets.randbits(53)).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self.philox.seed
+
     def get_state(self) -> torch.Tensor:
-        return _tensor_of(self._state())
+        state = bytearray(_STATE.pack(self.philox.seed, self.philox.offset))
+        with torch._C.DisableTorchFunction():
+            return place(torch.frombuffer(state, dtype=torch.uint8).clone(), on_host=True)
 
     def set_state(self, new_state: torch.Tensor) -> DeviceGenerator:
-        state = _bytes_of(new_state)
+        with torch._C.DisableTorchFunction():
+            state = new_state.numpy().tobytes()
         if len(state) not in (_STATE.size // 2, _STATE.size):  # the offset may be left out
             raise RuntimeError("RNG state is wrong size")
         return self._move_to(*_STATE.unpack(state.ljust(_STATE.size, b"\0")))
 
     def get_offset(self) -> int:
-        return _STATE.unpack(self._state())[1]
+        _forbid_in_capture("get_offset")
+        return self.philox.offset
 
     def set_offset(self, offset: int) -> DeviceGenerator:
-        return self._move_to(self.initial_seed(), offset)
+        _forbid_in_capture("set_offset")
+        return self._move_to(self.philox.seed, offset)
 
     def clone_state(self) -> DeviceGenerator:
-        return _restore(*self.__reduce__()[1])
+        return DeviceGenerator(*self.__reduce__()[1])
+
+    def graphsafe_get_state(self) -> DeviceGenerator:
+        return DeviceGenerator(self._device).graphsafe_set_state(self)
+
+    def graphsafe_set_state(self, other: Any) -> DeviceGenerator:
+        self.philox = other.philox
+        return self
 
 
-def _restore(device: torch.device, cpu_state: bytes, latest: tuple[bytes, bytes]) -> DeviceGenerator:
-    generator = DeviceGenerator(device)
-    _Base.set_state(generator, _tensor_of(cpu_state))
-    generator._latest = latest
-    return generator
+defaults = tuple(
+    DeviceGenerator(index, secrets.randbits(53)) for index in map("cuda:{}".format, range(settings.current().devices))
+)
 
 
-# Ops such as dropout take no generator, so both sides must draw from the CPU's default one.
-default = DeviceGenerator(DEVICE, torch.default_generator)
+def device_generator(given: Any, device: int) -> DeviceGenerator | None:
+    """Return the generator that an operator's argument means on a device, or None if it is one of the host's."""
+    return defaults[device] if given is None else _known.get(given._cdata)
 
 
 def seed_functions() -> dict[str, Any]:
     """Those of `torch.cuda`."""
 
-    def manual_seed(seed: int) -> None:
-        if torch.cuda.is_current_stream_capturing() and int(seed) != default.initial_seed():
-            raise RuntimeError("The seed of the CUDA generator cannot be changed during stream capture.")
-        default.manual_seed(int(seed))
+    def of(device: Any = None) -> DeviceGenerator:
+        return defaults[streams.device_index(device)]
 
-    def seed() -> None:
-        default.seed()
+    def manual_seed(seed: int) -> None:
+        of().manual_seed(int(seed))
+
+    def manual_seed_all(seed: int) -> None:
+        for generator in defaults:
+            generator.manual_seed(int(seed))
 
     def set_state(new_state: torch.Tensor, device: Any = None) -> None:
-        default.set_state(new_state)
+        of(device).set_state(new_state)
 
     def set_states(new_states: Iterable[torch.Tensor]) -> None:
-        for state in new_states:
-            set_state(state)
+        for device, state in enumerate(new_states):
+            set_state(state, device)
 
     return {
-        **dict.fromkeys(("manual_seed", "manual_seed_all"), manual_seed),
-        **dict.fromkeys(("seed", "seed_all"), seed),
-        "initial_seed": default.initial_seed,
-        "default_generators": (default,) * settings.current().devices,
-        "get_rng_state": lambda device=None: default.get_state(),
-        "get_rng_state_all": lambda: [default.get_state() for _ in range(settings.current().devices)],
+        "manual_seed": manual_seed,
+        "manual_seed_all": manual_seed_all,
+        "seed": lambda: manual_seed(secrets.randbits(53)),
+        "seed_all": lambda: manual_seed_all(secrets.randbits(53)),
+        "initial_seed": lambda: of().initial_seed(),
+        "default_generators": defaults,
+        "get_rng_state": lambda device=None: of(device).get_state(),
+        "get_rng_state_all": lambda: [generator.get_state() for generator in defaults],
         "set_rng_state": set_state,
         "set_rng_state_all": set_states,
-        "_get_rng_state_offset": lambda device=None: default.get_offset(),
-        "_set_rng_state_offset": lambda offset, device=None: default.set_offset(offset),
+        "_get_rng_state_offset": lambda device=None: of(device).get_offset(),
+        "_set_rng_state_offset": lambda offset, device=None: of(device).set_offset(offset),
     }

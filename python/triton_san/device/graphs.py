@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
 
-from triton_san.device import capture, effects, held, operations, streams
+from triton_san.device import capture, effects, generators, held, kernels, operations, streams
 from triton_san.device.capture import Capture
 from triton_san.device.operations import DeviceOperation
 from triton_san.device.order import Queue
@@ -71,7 +71,8 @@ def _capture_launch(launch: events.Launch, proceed: events.Proceed) -> None:
 
 def _replay_operation(operator: Any, kept: Any, stack: list[Frame], queue: Queue) -> None:
     def run() -> None:
-        result = operator(*args, **kwargs)
+        with kernels.on_device(queue.device):
+            result = operator(*args, **kwargs)
         for leaf in tree_leaves(result):
             if isinstance(leaf, torch.ScriptObject):  # the work of a collective
                 leaf.wait()
@@ -91,15 +92,14 @@ def _replay_operation(operator: Any, kept: Any, stack: list[Frame], queue: Queue
 
 @contextmanager
 def _drawing_nothing(operation: DeviceOperation) -> Iterator[None]:
-    source = operation.named.get("generator") or torch.default_generator
-    state = (
-        torch._C.Generator.get_state(source) if torch.Tag.nondeterministic_seeded in operation.operator.tags else None
-    )
+    assert operation.queue
+    source = generators.device_generator(operation.named.get("generator"), operation.queue.device)
+    offset = source.philox.offset if source else 0
     try:
         yield
     finally:
-        if state is not None:
-            torch._C.Generator.set_state(source, state)
+        if source:
+            source.philox.offset = offset
 
 
 def _from_shapes_alone(operator: Any, args: Args, kwargs: Kwargs) -> Any:
@@ -164,6 +164,7 @@ class CUDAGraph:
         self._capture: Capture | None = None
         self._is_complete = False
         self._undo = ExitStack()
+        self._generators: list[Any] = []
 
     def capture_begin(self, pool: Any = None, capture_error_mode: str = "global", **options: Any) -> None:
         queue = streams.queue_of(selection.device)
@@ -175,7 +176,7 @@ class CUDAGraph:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
         if queue.capture:
             queue.capture.refuse("operation not permitted when stream is capturing: captures cannot be nested")
-        self._capture = Capture(queue, pool or graph_pool_handle(), capture_error_mode)
+        self._capture = Capture(queue, pool or graph_pool_handle(), capture_error_mode, generators=self._generators)
         self._capture.begin()
         events.interpose(events.LaunchStage.CAPTURE, _capture_launch)
         operations.interpose(operations.OperationStage.CAPTURE, _capture_operation)
@@ -223,7 +224,7 @@ class CUDAGraph:
         self._completed("instantiate")
 
     def register_generator_state(self, generator: Any) -> None:
-        """Each replay draws new numbers from whichever generator an operation was given."""
+        self._generators.append(generator)
 
     def enable_debug_mode(self) -> None:
         pass

@@ -3,16 +3,26 @@
 from triton_san import settings
 from triton_san.cards import is_amd
 from triton_san.device import (
+    attention,
+    autocast,
     backward,
-    devices,
+    cublas,
     distributed,
+    draws,
+    exchange,
     fakes,
     frameworks,
     generic,
     graphs,
+    legacy,
     namespace,
+    placement,
     precision,
+    products,
+    progress,
+    refusals,
     replacements,
+    results,
     rocm,
     tensors,
     unseen,
@@ -21,9 +31,10 @@ from triton_san.hooks.backward import pass_began
 
 
 def install() -> None:
-    for part in (tensors, fakes, precision, frameworks, devices):
+    rules = (tensors, fakes, autocast, precision, frameworks, exchange)  # the first sets the default rule
+    for part in (*rules, placement, progress, refusals, products, results, attention, draws):
         part.install()
-    for patching in (namespace, replacements, graphs, generic, unseen, distributed):
+    for patching in (namespace, legacy, cublas, replacements, graphs, generic, unseen, distributed):
         patching.patches.apply()
     if is_amd(settings.current().arch):
         rocm.patches.apply()

@@ -8,14 +8,12 @@ import torch
 
 from triton_san import settings
 from triton_san.cards import arch_name
-from triton_san.device import card, devices, generators, graphs, streams
-from triton_san.hooks.arguments import are_sizes
+from triton_san.device import card, generators, graphs, streams
 from triton_san.hooks.calls import Function
 from triton_san.patching import Patch, Patches
 from triton_san.process.selection import selection
 
-_CUDA_VERSION = "12.8"
-_LEGACY_TYPES = ("Double", "Float", "Half", "BFloat16", "Long", "Int", "Short", "Char", "Byte", "Bool")
+_CUDA_VERSION, _CUDNN_VERSION, _NCCL_VERSION = "12.8", 91002, (2, 27, 5)
 _UNSUPPORTED = {
     "CUDA's memory pools": ("MemPool", "use_mem_pool", "caching_allocator_alloc"),
     "CUDA's own libraries": ("cudart", "current_blas_handle", "ExternalStream"),
@@ -23,7 +21,7 @@ _UNSUPPORTED = {
     "this use of CUDA": ("_lazy_init",),
 }
 _WITHOUT_EFFECT = (
-    *("init", "ipc_collect", "_sleep", "set_sync_debug_mode"),
+    *("init", "ipc_collect"),
     *("set_per_process_memory_fraction", "reset_accumulated_memory_stats", "_record_memory_history"),
 )
 _ESSENTIAL = {f"torch.cuda:{name}" for name in ("is_available", "device_count", "get_device_properties", "_lazy_init")}
@@ -54,61 +52,31 @@ def _properties(device: Any = None) -> card.Properties:
     return card.properties()
 
 
-class _LegacyType(type):
-    """Such as `torch.cuda.FloatTensor`."""
-
-    dtype: torch.dtype
-
-    def __call__(cls, *args: Any, device: Any = None) -> torch.Tensor:
-        device = torch.device("cuda", streams.device_index(device))
-        if are_sizes(args):
-            return torch.empty(*args, dtype=cls.dtype, device=device)
-        return getattr(torch, cls.__name__)(*args).to(device, copy=True)
-
-    def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, getattr(torch, cls.__name__)) and instance.is_cuda
-
-
-@patches.replace("torch:_C._set_default_tensor_type", "let a default tensor type set the default device too")
-def _with_default_device(stock: Function) -> Function:
-    is_on_device = False
-
-    def set_type(chosen: Any) -> None:
-        nonlocal is_on_device
-        to_device = isinstance(chosen, _LegacyType)
-        stock(getattr(torch, chosen.__name__) if to_device else chosen)
-        if is_on_device or to_device:
-            torch.set_default_device("cuda" if to_device else None)
-        is_on_device = to_device
-
-    return set_type
-
-
-def _legacy_type(name: str) -> _LegacyType:
-    return _LegacyType(name, (), {"__module__": "torch.cuda", "dtype": getattr(torch, name).dtype, "is_cuda": True})
-
-
 def _devices(arch: int) -> dict[str, Any]:
     return {
         "is_available": _answer(True),
         "is_initialized": _answer(True),
         "device_count": _answer(settings.current().devices),
         "current_device": lambda: selection.device,
-        "set_device": lambda device: _nothing(devices.exchange(device)),
-        "_exchange_device": devices.exchange,
-        "_maybe_exchange_device": devices.exchange,
+        "set_device": lambda device: _nothing(streams.exchange_device(device)),
+        "_exchange_device": streams.exchange_device,
+        "_maybe_exchange_device": streams.exchange_device,
         "can_device_access_peer": lambda device, peer_device: device != peer_device,
         "get_device_properties": _properties,
         "_CudaDeviceProperties": card.Properties,
         "get_arch_list": lambda: [arch_name(arch)],
         "is_bf16_supported": lambda including_emulation=True: including_emulation or arch >= 80,
-        "get_sync_debug_mode": _answer(0),
+        "get_sync_debug_mode": lambda: streams.sync_debug.level,
+        "set_sync_debug_mode": streams.set_sync_debug_mode,
+        # The simulation has no figures for these.
+        **dict.fromkeys(("utilization", "memory_usage", "temperature", "power_draw"), _answer(0)),
+        "clock_rate": lambda device=None: _properties(device).clock_rate // 1000,
     }
 
 
 def _streams() -> dict[str, Any]:
     names = ("Stream", "Event", "StreamContext", "current_stream", "default_stream", "set_stream")
-    waits = {"synchronize": streams.synchronize, "empty_cache": streams.empty_cache}
+    waits = {"synchronize": streams.synchronize, "empty_cache": streams.empty_cache, "_sleep": streams.sleep}
     return {name: getattr(streams, name) for name in names} | waits
 
 
@@ -126,6 +94,7 @@ def _memory() -> dict[str, Any]:
         **dict.fromkeys(resets, memory.reset_peak),
         **dict.fromkeys(("mem_get_info", "get_memory_info"), memory.free_and_total),
         "memory_stats": memory.statistics,
+        "memory_snapshot": lambda *args, **kwargs: [],  # there are no segments
         "memory_summary": memory.summary,
         "get_per_process_memory_fraction": _answer(1.0),  # setting it has no effect
         "get_allocator_backend": _answer("native"),
@@ -166,8 +135,16 @@ def _declare_all() -> None:
     marks = ("range_push", "range_pop", "range_start", "range_end", "mark")
     _declare(["torch.cuda.nvtx"], "ignore marks for a profiler", dict.fromkeys(marks, _nothing))
     _declare(["torch.cuda.profiler"], "ignore NVIDIA's profiler", dict.fromkeys(("start", "stop"), _nothing))
-    legacy = {f"{kind}Tensor": _legacy_type(f"{kind}Tensor") for kind in _LEGACY_TYPES}
-    _declare(["torch.cuda"], "make tensors of the legacy types", legacy)
+    internals = {"_cuda_getDevice": shared["current_device"], "_cuda_clearCublasWorkspaces": _nothing}
+    for name, function in internals.items():
+        patches.replace(f"torch._C:{name}", "stand in for a CUDA device", adds=True)(_answer(function))
+    _declare(["torch.cuda.nccl"], "look like a CUDA build", {"version": _answer(_NCCL_VERSION)})
+    _declare(
+        ["torch.backends.cudnn"],
+        "look like a CUDA build",
+        {"is_available": _answer(True), "version": _answer(_CUDNN_VERSION)},
+    )
+    _declare(["torch.backends.cuda"], "look like a CUDA build", {"is_flash_attention_available": _answer(True)})
     patches.replace("torch:Generator", "give the device generators of its own")(lambda stock: generators.Generator)
     patches.replace("torch.version:cuda", "look like a CUDA build", adds=True)(lambda stock: stock or _CUDA_VERSION)
 

@@ -19,7 +19,7 @@ from torch import Tensor
 from triton_san.device import capture, effects, streams
 from triton_san.device.order import Queue
 from triton_san.device.residence import is_pinned, mark_of, place_of, put_storage
-from triton_san.hooks import calls, operators
+from triton_san.hooks import backward, calls, operators
 from triton_san.hooks.arguments import Args, Kwargs, storage_of, tensors_in
 from triton_san.hooks.calls import TORCH_NAMESPACES, TRACED, Function, Rule
 from triton_san.hooks.effects import effects_of, has_python_kernel
@@ -30,6 +30,7 @@ from triton_san.report.finding import Frame
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _COPIES = ("copy_", "_to_copy", "lift_fresh")
 _UNPINNED_COPY = "Cannot copy between CPU and CUDA tensors during CUDA graph capture unless the CPU tensor is pinned."
+_WAITING_NODES = ("ProdBackward0", "ProdBackward1", "CumprodBackward0")
 _LENDS_MEMORY = (Tensor.numpy, Tensor.__array__)
 _READS_UNSEEN = (Tensor.tolist, Tensor.__repr__, *_LENDS_MEMORY)  # these use no operator
 _BUILDS_BESIDE = (Tensor.new_tensor, Tensor.new)
@@ -70,6 +71,7 @@ class OperationStage(IntEnum):
     """The order of the interposers, outermost first."""
 
     CAPTURE = auto()  # keeps an operation for a graph's replays
+    PROGRESS = auto()  # notes that its stream is busy
     STREAMS = auto()  # counts it as work on its stream
 
 
@@ -78,6 +80,8 @@ def _follow_interposers() -> None:
         calls.subscribe(calls.CallStage.OPERATIONS, _watch_call)
     else:
         calls.unsubscribe(_watch_call)
+        for queue in streams.all_queues():
+            queue.out_of_sight = queue.mark().ticks[queue]
 
 
 _interposers: Chain[Interposer] = Chain(_follow_interposers)
@@ -102,6 +106,29 @@ def has_memory(tensor: Tensor) -> bool:
     if type(tensor).__torch_dispatch__ is not operators.PLAIN_DISPATCH or torch._is_functional_tensor(tensor):
         return False
     return (storage := storage_of(tensor)) is not None and storage.nbytes() > 0
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether a tensor's elements fill one block of memory, in any order."""
+    return tensor.permute(sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))).is_contiguous()
+
+
+def _wait_in_backward(running: backward.BackwardPass) -> None:
+    """These nodes look for zeros on the host, but not under a dispatch mode."""
+
+    def wait(gradients: Args) -> None:
+        with torch._C.DisableTorchFunction():
+            devices = {place_of(gradient).device for gradient in tensors_in(gradients)}
+        for device in devices:
+            if device is not None:
+                streams.wait_on_host(streams.queue_of(device), "the gradient of a product")
+
+    for node in running.nodes if _interposers.handlers else ():
+        if node.name() in _WAITING_NODES:
+            running.hook(node, wait)
+
+
+backward.pass_began.listen(_wait_in_backward)
 
 
 def perform(operation: DeviceOperation, run: Callable[[], Any]) -> Any:
@@ -131,6 +158,8 @@ def _carry_out(operator: Any, args: Args, kwargs: Kwargs) -> Any:
     if queue and signature.name in _COPIES and (hosted or home is None) and args[0].numel():
         # The result of a non-blocking move to the host is pinned.
         is_pageable = not (all(map(is_pinned, map(storage_of, hosted))) if hosted else named.get("non_blocking"))
+        # A copy that is not of one dense block goes through a pageable temporary.
+        is_pageable |= signature.name == "copy_" and not all(map(is_dense, hosted))
         # A copy out of pageable memory may be left in flight. One into it is complete when the call returns.
         waits = not named.get("non_blocking") or (is_pageable and home is None)
     else:

@@ -37,12 +37,19 @@ class Queue:
     tick: int = 1
     worked: int = 0  # the stamp of its latest work
     finished: int = 0  # the host knows that the work with stamps up to this is done
+    out_of_sight: int = 0  # the host may have waited for the work up to this while nothing watched
+    was_asked: bool = False  # `query` has just said that it is busy
+    asleep_until: float = 0  # by the host's clock
     known: dict[Queue, int] = field(default_factory=dict)  # the same, for work that is issued here from now on
     awaited: dict[Queue, Frame | None] = field(default_factory=dict)  # where the latest mark of each was made
 
     def stamp(self) -> int:
         self.worked = self.tick
         return self.tick
+
+    def is_behind(self, stamp: int) -> bool:
+        """Whether the host has surely not waited for the work with this stamp."""
+        return stamp > max(self.finished, self.out_of_sight)
 
     def mark(self, made_at: Frame | None = None) -> Mark:
         self.tick += 1

@@ -1,16 +1,18 @@
 """Where a tensor is: on the host, or on one of the devices.
 
-The answer is a mark on the storage, so views share it. Torch's C++ makes tensors that no rule sees, gradients above
-all. They are guessed to be on the current device, once the program has used one.
+The answer is a mark on the storage, so views share it. Torch's C++ makes tensors that no rule sees, as in a backward
+pass. They are guessed to be on the current device, once the program has used one.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import torch
 
 from triton_san import settings
+from triton_san.device import usage
 from triton_san.hooks.arguments import storage_of, tensors_in
 from triton_san.hooks.hollow import is_hollow
 from triton_san.hooks.storages import Place, peek, state_of
@@ -57,8 +59,28 @@ def names_device(device: Any) -> bool:
     return index_of(device) is not None
 
 
+@cache
+def guessed_device(device: int | None) -> torch.device:
+    """Return the one object that answers for tensors which are guessed to be there, so that it is known again."""
+    return torch.device("cpu") if device is None else torch.device("cuda", device)
+
+
+def place_named(device: Any) -> Place:
+    """Return the place that a `device` argument means. It is a guess if the program took it from one."""
+    index = index_of(device)
+    return Place(index, device is guessed_device(index))
+
+
+def _mark(storage: Any, where: Place) -> Place:
+    record = state_of(storage)
+    if where.device != (record.place and record.place.device):
+        usage.count(storage, where.device)
+    record.place = where
+    return where
+
+
 def put_storage(storage: Any, where: Place) -> None:
-    state_of(storage).place = where
+    _mark(storage, where)
     if where.device is not None:
         use.by_program = use.by_this_test = True
     elif not where.is_guess:
@@ -101,7 +123,7 @@ def place_of_storage(storage: Any) -> Place:
     if where is None:
         # Memory that belongs to numpy, a file or another process is the host's.
         on_host = not use.by_program or not (storage.resizable() or is_hollow(storage)) or storage.is_shared()
-        where = state_of(storage).place = Place(None if on_host else selection.device, is_guess=True)
+        where = _mark(storage, Place(None if on_host else selection.device, is_guess=True))
     return where
 
 
@@ -117,6 +139,11 @@ def place_of_inputs(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Place:
 
 def is_on_device(tensor: torch.Tensor) -> bool:
     return place_of(tensor).device is not None
+
+
+def is_surely_on_device(tensor: torch.Tensor) -> bool:
+    where = place_of(tensor)
+    return where.device is not None and not where.is_guess
 
 
 def storage_is_on_device(storage: Any) -> bool:

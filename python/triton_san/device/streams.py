@@ -7,6 +7,7 @@ import linecache
 import re
 import threading
 import time
+import warnings
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -26,10 +27,16 @@ from triton_san.report.text import place
 _POOL_SIZE = 32  # torch hands out this many streams of each priority in turn, which also keeps the clocks short
 _LOWEST_PRIORITY, _HIGHEST_PRIORITY = 0, -3
 _SWITCHES_KEPT = 1 << 16
+_SYNC_DEBUG_MODES = ("default", "warn", "error")
+_CYCLES_A_SECOND = 2e9
+_SURELY_DONE_AFTER = 0.25  # seconds, by when a program may take a GPU to have reached an event
+_ONLY_IN_ITS_GRAPH = "CUDA error: invalid argument: the event was recorded in a capture, and means nothing outside it"
 _ASSIGNMENT = re.compile(r"\s*([\w.]+)\s*=\s*[\w.]*Stream\(")
 
 stream_made: Announcement[[Stream]] = Announcement()  # by the program
 device_awaited: Announcement[[]] = Announcement()  # the host has waited for all of a device's work
+cache_emptied: Announcement[[]] = Announcement()
+progress_wanted: Announcement[[]] = Announcement()  # the program may soon ask whether its work is done
 
 _turns: dict[tuple[int, int], Iterator[int]] = resettable(defaultdict(lambda: itertools.cycle(range(_POOL_SIZE))))
 _queues: dict[tuple[int, int], Queue] = resettable({})  # by device and handle
@@ -42,7 +49,11 @@ class _Switches(threading.local):
         self.log: deque[tuple[int, Mapping[int, int]]] = deque(maxlen=_SWITCHES_KEPT)
 
 
-switches = resettable(_Switches())
+class _SyncDebug:
+    level = 0  # an index into the modes
+
+
+switches, sync_debug = resettable(_Switches()), resettable(_SyncDebug())
 
 
 def device_index(device: Any) -> int:
@@ -52,6 +63,14 @@ def device_index(device: Any) -> int:
     if (index := index_of(device)) is None:
         raise ValueError(f"Expected a cuda device, but got: {device}")
     return index
+
+
+def exchange_device(device: Any) -> int:
+    """Returns the device that was current. A negative index selects nothing."""
+    if type(device) is int and device < 0:
+        return -1
+    previous, selection.device = selection.device, device_index(device)
+    return previous
 
 
 def queue_of(device: int, handle: int | None = None) -> Queue:
@@ -72,6 +91,10 @@ def all_queues() -> list[Queue]:
 
 def wait_on_host(queue: Queue, what: str) -> None:
     capture.forbid_wait(what, queue)
+    if sync_debug.level == _SYNC_DEBUG_MODES.index("error"):
+        raise RuntimeError("called a synchronizing CUDA operation")
+    if sync_debug.level:
+        warnings.warn("called a synchronizing CUDA operation", stacklevel=2)
     order.wait_on_host([queue.mark()])
 
 
@@ -85,9 +108,22 @@ def synchronize(device: Any = None) -> None:
 
 
 def empty_cache() -> None:
-    """Giving memory back to the driver waits for the device."""
-    if not capture.under_way:
-        synchronize()
+    """It waits only if it has memory to give back, so a program can't count on it."""
+    cache_emptied.emit()
+
+
+def sleep(cycles: int) -> None:
+    progress_wanted.emit()
+    queue = queue_of(selection.device)
+    queue.stamp()
+    queue.asleep_until = max(queue.asleep_until, time.perf_counter()) + cycles / _CYCLES_A_SECOND
+
+
+def set_sync_debug_mode(debug_mode: int | str) -> None:
+    if debug_mode not in (*_SYNC_DEBUG_MODES, *range(len(_SYNC_DEBUG_MODES))):
+        raise RuntimeError("invalid value of debug_mode, expected one of `default`, `warn`, `error`")
+    sync_debug.level = _SYNC_DEBUG_MODES.index(debug_mode) if isinstance(debug_mode, str) else debug_mode
+    progress_wanted.emit()
 
 
 def _mark(queue: Queue) -> Mark | CapturedMark:
@@ -103,6 +139,8 @@ def _wait(queue: Queue, mark: Mark | CapturedMark | None) -> None:
         if queue is queue_of(queue.device, DEFAULT_STREAM):
             mark.capture.refuse("operation would make the legacy stream depend on a capturing blocking stream")
         mark.capture.wait(queue, mark)
+    elif mark:
+        raise RuntimeError(_ONLY_IN_ITS_GRAPH)
 
 
 def wait_for(waiter: Queue, awaited: Queue) -> None:
@@ -122,7 +160,10 @@ class Event(torch.Event):
         self, enable_timing: bool = False, blocking: bool = False, interprocess: bool = False, external: bool = False
     ) -> None:
         self._is_external = external  # a graph records and awaits it anew in each replay
+        self._times = enable_timing
         self._time: float | None = None
+        self._work = 0  # the stamp of the latest work before it on its stream
+        self._was_asked = False
         self._mark: Mark | CapturedMark | None = None
         self._device = selection.device
 
@@ -130,8 +171,23 @@ class Event(torch.Event):
     def device(self) -> torch.device:
         return torch.device("cuda", self._device)
 
+    @property
+    def cuda_event(self) -> int:
+        """Like a real event, it has no handle until it is recorded."""
+        return id(self) if self._mark else 0
+
+    def _is_pending(self) -> bool:
+        return isinstance(self._mark, Mark) and self._mark.queue.is_behind(self._work)
+
+    def _is_running(self) -> bool:
+        """Whether a GPU could not have reached the event yet, as far as a program can know."""
+        if not (isinstance(self._mark, Mark) and self._time and self._is_pending()):
+            return False
+        return time.perf_counter() < max(self._time, self._mark.queue.asleep_until) + _SURELY_DONE_AFTER
+
     def _record(self, queue: Queue) -> None:
         self._time, self._mark, self._device = time.perf_counter(), _mark(queue), queue.device
+        self._work, self._was_asked = queue.worked, False
 
     def _hold_up(self, queue: Queue) -> None:
         _wait(queue, self._mark)
@@ -143,6 +199,8 @@ class Event(torch.Event):
             step(queue)
 
     def record(self, stream: Any = None) -> None:
+        if self._times:
+            progress_wanted.emit()
         self._issue(self._record, _queue_for(stream))
 
     def wait(self, stream: Any = None) -> None:
@@ -154,15 +212,24 @@ class Event(torch.Event):
             order.wait_on_host([self._mark])
         elif self._mark and self._mark.capture in capture.under_way:
             self._mark.capture.refuse("operation not permitted on an event last recorded in a capturing stream")
+        elif self._mark:
+            raise RuntimeError(_ONLY_IN_ITS_GRAPH)
 
     def query(self) -> bool:
-        """The program may rely on the answer, so it counts as a wait."""
+        """After work that the host has not waited for, the first answer is no. A yes counts as a wait."""
+        if self._is_pending() and not self._was_asked and not capture.under_way:
+            self._was_asked = True
+            return False
         self.synchronize()
         return True
 
     def elapsed_time(self, end_event: Event) -> float:
+        if not (self._times and end_event._times):
+            raise ValueError("Both events must be created with argument 'enable_timing=True'.")
         if self._time is None or end_event._time is None:
             raise RuntimeError("Both events must be recorded before calculating elapsed time.")
+        if self._is_running() or end_event._is_running():
+            raise RuntimeError("Both events must be completed before calculating elapsed time.")
         self.synchronize()
         end_event.synchronize()
         return (end_event._time - self._time) * 1000
@@ -243,11 +310,16 @@ class Stream(torch.Stream):
         wait_for(self.queue, stream.queue)
 
     def synchronize(self) -> None:
-        wait_on_host(self.queue, "a stream's synchronize() or query()")
+        wait_on_host(self.queue, "a stream's synchronize()")
 
     def query(self) -> bool:
-        self.synchronize()
-        return True
+        """As an event's."""
+        queue = self.queue
+        capture.forbid_wait("a stream's query()", queue)
+        queue.was_asked = queue.is_behind(queue.worked) and not queue.was_asked
+        if not queue.was_asked:
+            order.wait_on_host([queue.mark()])
+        return not queue.was_asked
 
 
 def default_stream(device: Any = None) -> Stream:

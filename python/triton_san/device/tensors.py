@@ -8,14 +8,15 @@ from torch import Tensor
 from torch.overrides import _get_current_function_mode_stack
 from torch.utils._device import DeviceContext, _device_constructors
 
-from triton_san.device import generators, residence
+from triton_san.device import residence
 from triton_san.device.operations import towards
-from triton_san.device.residence import HOST, ON_HOST, index_of, is_on_device, pin, place_of, put
+from triton_san.device.residence import HOST, ON_HOST, index_of, is_on_device, pin, place_named, place_of, put
 from triton_san.hooks.arguments import Args, Kwargs, storage_of
 from triton_san.hooks.calls import Function, intercepted, rule
 from triton_san.hooks.storages import Place
 
 _HOLDS_TENSORS = (Tensor, tuple, list)
+_OF_NUMBERS = {torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn, torch.randint, torch.arange}
 _DEVICE_ANSWERS: dict[Function, Function] = {
     Tensor.device.__get__: partial(torch.device, "cuda"),
     Tensor.is_cuda.__get__: lambda index: True,
@@ -28,12 +29,12 @@ _DEVICE_ANSWERS: dict[Function, Function] = {
 def follow_inputs(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """The rule for any op: its results are on the side that it names, or else on that of its inputs."""
     if kwargs:
-        if kwargs.get("generator") is generators.default:
-            kwargs = {**kwargs, "generator": generators.default.source}
         if kwargs.get("pin_memory"):
+            if index_of(kwargs.get("device")) is not None and not place_named(kwargs["device"]).is_guess:
+                raise RuntimeError("Only dense CPU tensors can be pinned")
             return pin(follow_inputs(function, args, {**kwargs, "pin_memory": False}))
         if (device := kwargs.get("device")) is not None:
-            goal = Place(index_of(device))
+            goal = place_named(device)
             real = kwargs if goal.device is None else {**kwargs, "device": HOST}
             return put(towards(goal, function, *args, **real), goal)
     result = function(*args, **kwargs)
@@ -53,7 +54,12 @@ def with_default_device(kwargs: Kwargs) -> Kwargs:
 
 
 def _construct(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    return follow_inputs(function, args, with_default_device(kwargs))
+    """A tensor among the sizes or the elements only gives a number."""
+    kwargs = with_default_device(kwargs)
+    takes_numbers = function in _OF_NUMBERS or (function is torch.tensor and args and not isinstance(args[0], Tensor))
+    if takes_numbers and kwargs.get("device") is None and kwargs.get("out") is None:
+        return put(follow_inputs(function, args, kwargs), ON_HOST)
+    return follow_inputs(function, args, kwargs)
 
 
 def _copy_gradient(home: Place, gradients: tuple[Tensor | None, ...], _: Any) -> tuple[Tensor | None, ...]:
@@ -61,15 +67,42 @@ def _copy_gradient(home: Place, gradients: tuple[Tensor | None, ...], _: Any) ->
         return tuple(None if one is None else put(towards(home, one.to, HOST, copy=True), home) for one in gradients)
 
 
-def _move(tensor: Tensor, device: int | None, **options: Any) -> Tensor:
-    """To a device, or else to the host."""
-    home, goal = place_of(tensor), Place(device)
+def _move(tensor: Tensor, goal: Place, **options: Any) -> Tensor:
+    """A tensor that is only guessed to be at the goal already isn't copied, and so stays a guess."""
+    home, device = place_of(tensor), goal.device
     if home.device == device:
-        return put(tensor.to(HOST, **options), home if device is None else goal)
+        converted = tensor.to(HOST, **options)
+        return put(converted, home if converted is tensor or goal.is_guess else goal)
     moved = towards(goal, tensor.to, HOST, **{**options, "copy": True})
     if moved.grad_fn:
         moved.grad_fn.register_hook(partial(_copy_gradient, home))  # it crosses too
     return put(pin(moved) if device is None and options.get("non_blocking") else moved, goal)
+
+
+def _keep_place(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """The rule for a conversion, whose result is where its source is, and as surely."""
+    where, result = place_of(args[0]), follow_inputs(function, args, kwargs)
+    return result if result is args[0] else put(result, where)
+
+
+def _with_lengths_on_host(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    data, lengths = function(*args, **kwargs)
+    return put(data, place_of(args[0])), put(lengths, ON_HOST)
+
+
+def _gradient(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    """A gradient is where its tensor is."""
+    gradient = function(*args, **kwargs)
+    return gradient if gradient is None else residence.settle(gradient, place_of(args[0]))
+
+
+def _gradients(function: Function, args: Args, kwargs: Kwargs) -> Any:
+    gradients = function(*args, **kwargs)
+    inputs = args[1] if len(args) > 1 else kwargs["inputs"]
+    for gradient, tensor in zip(gradients, inputs, strict=False):
+        if isinstance(gradient, Tensor) and isinstance(tensor, Tensor):
+            residence.settle(gradient, place_of(tensor))
+    return gradients
 
 
 def _to(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -79,11 +112,11 @@ def _to(function: Function, args: Args, kwargs: Kwargs) -> Any:
     if target is None:
         target = options.pop("other", None)
     if isinstance(target, Tensor) and target.is_cpu:
-        device, options["dtype"] = place_of(target).device, target.dtype
-    elif (device := index_of(target)) is None and not _names_host(target):
-        return follow_inputs(function, args, kwargs)
+        goal, options["dtype"] = place_of(target), target.dtype
+    elif (goal := place_named(target)).device is None and not _names_host(target):
+        return _keep_place(function, args, kwargs)
     names = ("non_blocking", "copy") if isinstance(target, Tensor) else ("dtype", "non_blocking", "copy")
-    return _move(tensor, device, **dict(zip(names, rest, strict=False)), **options)
+    return _move(tensor, goal, **dict(zip(names, rest, strict=False)), **options)
 
 
 def _names_host(device: Any) -> bool:
@@ -95,11 +128,11 @@ def _cuda(function: Function, args: Args, kwargs: Kwargs) -> Any:
     target = options.pop("device", None)
     if (device := index_of("cuda" if target is None else target)) is None:
         raise RuntimeError(f"Invalid device, must be cuda device, not {target}")
-    return _move(args[0], device, **options)
+    return _move(args[0], Place(device), **options)
 
 
 def _cpu(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    return _move(args[0], None, **kwargs)
+    return _move(args[0], ON_HOST, **kwargs)
 
 
 def _type_as(function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -111,26 +144,29 @@ def _type(function: Function, args: Args, kwargs: Kwargs) -> Any:
     if wanted is None:
         return function(tensor).replace("torch.", "torch.cuda." if is_on_device(tensor) else "torch.")
     if isinstance(wanted, torch.dtype):
-        return follow_inputs(function, args, kwargs)
+        return _keep_place(function, args, kwargs)
     name = wanted if isinstance(wanted, str) else f"{wanted.__module__}.{wanted.__name__}"
-    converted = follow_inputs(function, (tensor, name.replace(".cuda.", ".")), {})
+    converted = _keep_place(function, (tensor, name.replace(".cuda.", ".")), {})
     device = place_of(tensor).device
-    return _move(converted, None if ".cuda." not in name else index_of("cuda") if device is None else device)
+    return _move(converted, Place(None if ".cuda." not in name else index_of("cuda") if device is None else device))
 
 
 def _as_tensor(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """These share memory with their input where they can, and so must copy when it is on the other side."""
     kwargs = with_default_device({**kwargs, **dict(zip(("dtype", "device"), args[1:], strict=False))})
     device, args = kwargs.get("device"), args[:1]
-    if (index := index_of(device)) is None and not _names_host(device):
-        return follow_inputs(function, args, kwargs)
+    if (goal := place_named(device)).device is None and not _names_host(device):
+        is_tensor = args and isinstance(args[0], Tensor)
+        return (_keep_place if is_tensor else follow_inputs)(function, args, kwargs)
     # With no device at all, torch would take the default one.
     made = function(*args, **{**kwargs, "device": HOST})
-    return _move(residence.settle(made, residence.place_of_inputs(args, {})), index)
+    return _move(residence.settle(made, residence.place_of_inputs(args, {})), goal)
 
 
 def _locate(function: Function, args: Args, kwargs: Kwargs) -> Any:
-    device = place_of(args[0]).device
+    device, is_guess = place_of(args[0])
+    if is_guess and residence.use.by_program and function == Tensor.device.__get__ and args[0].is_cpu:
+        return residence.guessed_device(device)
     return function(*args, **kwargs) if device is None else _DEVICE_ANSWERS[function](device)
 
 
@@ -171,6 +207,10 @@ def install() -> None:
     rule(*_DEVICE_ANSWERS)(_locate)
     rule(torch.as_tensor, torch.asarray)(_as_tensor)
     rule(torch.device, torch._C._nn._parse_to)(_name_device)
+    rule(Tensor.grad.__get__)(_gradient)
+    rule(torch.autograd.grad)(_gradients)
+    rule(torch._pack_padded_sequence, torch._pad_packed_sequence)(_with_lengths_on_host)
+    rule(Tensor.__deepcopy__)(_keep_place)
     rule(Tensor.to)(_to)
     rule(Tensor.cuda)(_cuda)
     rule(Tensor.cpu)(_cpu)

@@ -40,6 +40,7 @@ FLOATS_WITH_NAN = (*WIDE_FLOATS, torch.float16)  # those in which one pattern ca
 
 patches = Patches()
 allocated: Announcement[[Any]] = Announcement()  # with the new storage
+constructed: Announcement[[torch.Tensor, tuple[Any, ...]]] = Announcement()  # by `torch.Tensor`, with these arguments
 
 
 def _real_storage(tensor: Any) -> Any:
@@ -135,7 +136,9 @@ def _watch_constructor(stock: Any) -> Any:
     def initialise(tensor: torch.Tensor, /, *args: Any, **kwargs: Any) -> None:
         if isinstance(following := super(torch.Tensor, tensor).__init__, MethodType):
             following(*args, **kwargs)  # that of a class which a subclass mixes in
-        elif type(tensor) is torch.Tensor and are_sizes(args):
+        elif type(tensor) is torch.Tensor:
+            constructed.emit(tensor, args)
+        if type(tensor) is torch.Tensor and are_sizes(args):
             with torch._C.DisableTorchFunction():
                 if (storage := _real_storage(tensor)) is not None:
                     _note_allocation(storage)

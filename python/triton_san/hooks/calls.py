@@ -39,10 +39,12 @@ class CallStage(IntEnum):
     EXPLORING = auto()  # changes what a test draws, and bounds its reference code
     WIDE = auto()  # keeps the twins of a wide run up to date
     OPERATIONS = auto()  # turns on the device's view of torch's operators
-    PLACEMENT = auto()  # keeps results on their inputs' device
+    PLACEMENT = auto()  # refuses to mix sides, and keeps results on their inputs' device
     CHECKS = auto()
     REPLACEMENTS = auto()  # notes the side of a call, for a library's own kernels of torch's operators
+    REFUSALS = auto()  # raises where CUDA's operators do
     ALLOCATIONS = auto()
+    KERNELS = auto()  # turns on CUDA's kernels of torch's operators
 
 
 def call(function: Function, args: Args, kwargs: Kwargs) -> Any:

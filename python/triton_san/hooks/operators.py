@@ -32,7 +32,8 @@ class OperatorStage(IntEnum):
     CHECKS = auto()
     DEVICE = auto()  # streams and graphs
     DRY_RUN = auto()
-    WIDE = auto()  # last, so that it sees what really runs, and no other sees the twins
+    WIDE = auto()  # late, so that it sees what really runs, and no check sees the twins
+    KERNELS = auto()  # computes as CUDA does
 
 
 class _Mode(TorchDispatchMode):

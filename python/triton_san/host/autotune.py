@@ -24,6 +24,7 @@ from triton.runtime.errors import OutOfResources
 from triton_san import settings
 from triton_san.host.definitions import name_config, note_configs
 from triton_san.launch import tuning
+from triton_san.launch.refusals import refusal_of
 from triton_san.patching import Patches
 from triton_san.process.progress import Progress, ticking
 from triton_san.report.recorder import recorder
@@ -48,6 +49,7 @@ class TunerCall:
     def __init__(self, tuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.tuner, self.args, self.kwargs = tuner, args, kwargs
         self.named = dict(zip(tuner.arg_names, args, strict=False)) | kwargs
+        self.refused: list[Config] = []  # by the card
         self.compiled: dict[Hashable, tuple[Config, Any]] = {}  # by `_fingerprint`
 
     def key(self) -> tuple[Any, ...]:
@@ -75,7 +77,7 @@ class TunerCall:
             raise ValueError(f"Conflicting meta-parameters: {', '.join(conflicts)} are also set by an autotune config.")
         options = self.kwargs | config.all_kwargs()
         twin, kernel = self.compiled.get(self._fingerprint(config), (None, None)) if self.compiled else (None, None)
-        if twin and not _reads_warps(kernel):
+        if twin and not _reads_warps(kernel) and config not in self.refused:
             options |= {name: value for name, value in twin.all_kwargs().items() if name in _GPU_OPTIONS}
         with tuning.naming(name_config(config)):
             return self.tuner.fn.run(*self.args, **options)
@@ -113,7 +115,10 @@ class TunerCall:
 
         def compile_one(config: Config) -> Any:
             with suppress(Exception):  # its launch raises it again, between the hooks
-                return self.tuner.fn.run(*self.args, **self.kwargs | config.all_kwargs() | {"warmup": True})
+                kernel = self.tuner.fn.run(*self.args, **self.kwargs | config.all_kwargs() | {"warmup": True})
+                if not refusal_of(kernel.src, kernel.metadata):
+                    return kernel
+                self.refused.append(config)  # it can't stand for others, which may have fewer stages
 
         _open_kernel_cache(self.tuner.fn)
         pool = ThreadPoolExecutor(min(settings.current().worker_threads, _MOST_COMPILERS))
@@ -137,6 +142,8 @@ class TunerCall:
         timings = dict.fromkeys(configs, _USABLE)
         with Progress(self.tuner.base_fn.__name__) as progress:
             for number, config in enumerate(trials, 1):
+                if self._repeats(config):  # an earlier trial has stood in for a twin that the card refused
+                    continue
                 progress.show(f"autotune config {number} of {len(trials)}")
                 with snapshot.trial():
                     timings[config] = _USABLE if self.trial(config) else _REJECTED

@@ -25,6 +25,10 @@ def _fit_card(metadata: Any, grid: Grid, stream: Any) -> None:
         raise RuntimeError("Triton Error [CUDA]: too many blocks in cooperative launch")
 
 
+def _refuse_cluster(grid: Grid, stream: Any) -> None:
+    raise RuntimeError("Triton Error [CUDA]: a kernel launch error has occurred due to cluster misconfiguration")
+
+
 def _allocate_descriptors(metadata: Any, grid: Grid, stream: Any) -> None:
     """Calls the program's allocator. We need no such memory, but Triton's default one raises."""
     size = math.prod(grid) * metadata.num_ctas * metadata.descriptors * _DESCRIPTOR_BYTES
@@ -34,5 +38,7 @@ def _allocate_descriptors(metadata: Any, grid: Grid, stream: Any) -> None:
 def conditions_of(metadata: Any) -> Iterator[Condition]:
     if getattr(metadata, "descriptors", 0):
         yield partial(_allocate_descriptors, metadata)
+    if settings.current().cuda and metadata.num_ctas > card_for(settings.current().arch).most_cluster:
+        yield _refuse_cluster
     if metadata.launch_cooperative_grid and settings.current().cuda:
         yield partial(_fit_card, metadata)

@@ -8,6 +8,7 @@ from enum import IntEnum, auto
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
+from triton_san.cards import Excess
 from triton_san.process.events import Announcement, Chain
 
 if TYPE_CHECKING:
@@ -84,8 +85,8 @@ interposers: Chain[Interposer] = Chain(route.link)
 # Each takes a launch whose grid a GPU refuses. The innermost `proceed` raises, and one that returns lets it run.
 grid_refusals: Chain[Interposer] = Chain()
 
-# Triton is about to load a kernel, with this metadata.
-kernel_loading: Announcement[[Any]] = Announcement()
+# The card is about to refuse to load a kernel, with this source and metadata, for this reason.
+kernel_refused: Announcement[[Any, Any, Excess]] = Announcement()
 # A Triton kernel is about to be launched for the first time. With its source and metadata comes the list of its
 # conditions, to which a listener may add.
 kernel_prepared: Announcement[[Executable, Any, Any, list[Condition]]] = Announcement()
@@ -93,8 +94,8 @@ kernel_prepared: Announcement[[Executable, Any, Any, list[Condition]]] = Announc
 launch_asked: Announcement[[Launch]] = Announcement()
 # A compiled kernel, with this source, is launched without Triton having chosen it for these arguments.
 launched_directly: Announcement[[Executable, Any, Sequence[Any]]] = Announcement()
-# A TileLang function is called: its name, itself, and its options.
-tilelang_called: Announcement[[str, Any, dict[str, Any]]] = Announcement()
+# A TileLang function is called: its name, itself, its options, and what TileLang compiled.
+tilelang_called: Announcement[[str, Any, dict[str, Any], Any]] = Announcement()
 # Under asan, a kernel is given a storage that may have unwritten bytes. With the parameter's name comes whether the
 # kernel may write through it.
 unwritten_given: Announcement[[Description, str, bool, Any]] = Announcement()

@@ -17,6 +17,7 @@ from triton_san.frontends.triton.normalize import read_kernel
 from triton_san.launch import conditions, events
 from triton_san.launch.arguments import flatten
 from triton_san.launch.execution import CompiledByTriton, Executable, KernelSource
+from triton_san.launch.refusals import error_for, refusal_of
 from triton_san.report.recorder import recorder
 from triton_san.target import PLAIN, Target
 
@@ -47,7 +48,9 @@ class Launcher:
         self.source, self.metadata = source, metadata
         self._executable: Executable | None = None
         self._conditions: list[events.Condition] = []
-        events.kernel_loading.emit(metadata)
+        if excess := refusal_of(source, metadata):
+            events.kernel_refused.emit(source, metadata, excess)
+            raise error_for(metadata.name, excess)
 
     def _prepare(self, code: bytes) -> Executable:
         description = Description.from_json(self.metadata.description)

@@ -1,44 +1,30 @@
 """Words the findings of `launch-limit`."""
 
-from dataclasses import dataclass
-
-from triton_san.cards import arch_name, card_for, platform_of
+from triton_san.cards import Excess, arch_name, card_for, platform_of
 from triton_san.process.callers import host_site
 from triton_san.report.finding import Finding
 from triton_san.report.text import counted
 
 
-@dataclass(frozen=True)
-class Excess:
-    """What keeps a kernel from running on a card."""
+def describe(excess: Excess) -> str:
+    card = f"{arch_name(excess.arch)} ({card_for(excess.arch).name})"
+    if not excess.needed:
+        return f"does not compile for {card}: {excess.resource}"
+    return f"needs {excess.needed} {_AMOUNTS.get(excess.resource, excess.resource)}, and {card} allows {excess.limit}"
 
-    arch: int
-    resource: str  # as Triton's `OutOfResources` names it, or else why it doesn't compile
-    needed: int = 0
-    limit: int = 0
-    stages: int | None = None  # the largest `num_stages` that fits, or 0; None if they are beside the point
 
-    @property
-    def card(self) -> str:
-        return f"{arch_name(self.arch)} ({card_for(self.arch).name})"
-
-    def describe(self) -> str:
-        if not self.needed:
-            return f"does not compile for {self.card}: {self.resource}"
-        amount = _AMOUNTS.get(self.resource, self.resource)
-        return f"needs {self.needed} {amount}, and {self.card} allows {self.limit}"
-
-    def remedy(self) -> list[str]:
-        if self.stages is None:
-            return []
-        fits = f"num_stages={self.stages} is the largest that fits" if self.stages else "no num_stages fits"
-        return [f"{fits} on {arch_name(self.arch)}"]
+def _remedy(excess: Excess) -> list[str]:
+    if excess.stages is None:
+        return []
+    fits = f"num_stages={excess.stages} is the largest that fits" if excess.stages else "no num_stages fits"
+    return [f"{fits} on {arch_name(excess.arch)}"]
 
 
 _AMOUNTS = {"shared memory": "bytes of shared memory", "tensor memory": "columns of tensor memory"}
 _HELP = {
     "shared memory": "use fewer stages or smaller blocks on such a card",
     "tensor memory": "use smaller blocks on such a card",
+    "programs in a cluster": "use a smaller num_ctas",
     "threads": "num_warps can be at most 32, or 16 on AMD's cards",
 }
 
@@ -46,9 +32,9 @@ _HELP = {
 def excess_finding(kernel: str, excesses: list[Excess], configs: int = 0) -> Finding:
     """For an autotuned kernel, each excess is that of the config that comes nearest to fitting."""
     first, *others = excesses
-    notes = [*first.remedy(), *(note for other in others for note in (f"it {other.describe()}", *other.remedy()))]
+    notes = [*_remedy(first), *(note for other in others for note in (f"it {describe(other)}", *_remedy(other)))]
     subject = f"no autotune config of `{kernel}` fits, and the nearest of {configs}" if configs > 1 else f"`{kernel}`"
-    message = f"{subject} {first.describe()}"
+    message = f"{subject} {describe(first)}"
     return Finding("launch-limit", kernel, message, [host_site()], notes=notes, help=_HELP.get(first.resource))
 
 

@@ -59,11 +59,12 @@ def race_finding(later: Party, earlier: Party, element: str, notes: list[str], a
 
 
 def reuse_finding(freer: Party, user: Party, reused_at: Frame | None) -> Finding:
-    """`freer` has the stream that the tensor was allocated on."""
+    """`freer` has the stream that the tensor was allocated on, or none if it is pinned."""
+    recording = f"its `record_stream({user.variable or '...'})`, or " if freer.stream else ""
     return _finding(
         f"a tensor is freed for reuse {freer.where} while {user.what} may still {user.site.access} it {user.where}",
         freer,
         user,
         [f"the allocation at {place(reused_at)} may be given its memory"] if reused_at else [],
-        f"before it is freed, call its `record_stream({user.variable or '...'})`, or {_wait(freer, user)}",
+        f"before it is freed, call {recording}{_wait(freer, user)}",
     )

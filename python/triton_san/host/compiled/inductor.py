@@ -13,7 +13,7 @@ import torch
 from triton_san import settings
 from triton_san.compile import keys
 from triton_san.hooks.calls import Function, intercepted
-from triton_san.host.compiled import names, origins, tuning
+from triton_san.host.compiled import names, origins, replays, tuning
 from triton_san.host.compiled.fallback import UnsupportedGraphError, note_eager
 from triton_san.isolation.sandbox import inductor_cache
 from triton_san.patching import Patches
@@ -31,7 +31,7 @@ _CONFIG = {
     "autotune_remote_cache": False,
     "bundled_autotune_remote_cache": False,
     "fx_graph_remote_cache": False,
-    # A replayed graph launches the same kernels on the same values.
+    # A replayed graph launches the same kernels on the same values; see `replays`.
     "triton.cudagraphs": False,
     # A graph's work on the host is left to torch's own ops, so no C++ compiler is needed.
     "disable_cpp_codegen": True,
@@ -116,6 +116,9 @@ def _compile(stock: Function, graph: Any, example_inputs: Sequence[Any], *args: 
     options |= dict(zip(("inner_compile", "config_patches", "decompositions"), args, strict=False))
     inputs = names.of_inputs(graph)
     options["inner_compile"] = partial(_compile_part, options.get("inner_compile", compile_fx.compile_fx_inner), inputs)
+    wanted = replays.is_wanted.set(
+        (options.get("config_patches") or {}).get("triton.cudagraphs", config.triton.cudagraphs)
+    )
     options["config_patches"] = (options.get("config_patches") or {}) | _forced_config()
     token = _is_compiling.set(True)
     try:
@@ -131,6 +134,7 @@ def _compile(stock: Function, graph: Any, example_inputs: Sequence[Any], *args: 
         return graph.forward
     finally:
         _is_compiling.reset(token)
+        replays.is_wanted.reset(wanted)
 
 
 @patches.replace("torch._inductor.cudagraph_trees:cudagraphify_impl", "launch kernels without a CUDA graph")
@@ -156,3 +160,4 @@ def _triton_is_available(stock: Any) -> Any:
 def install() -> None:
     os.environ[_CACHE_VARIABLE] = str(cache_folder())
     patches.apply()
+    replays.patches.apply()

@@ -75,7 +75,7 @@ class Adapter(BaseKernelAdapter):
 
     def _call(self, *arguments: Any) -> Any:
         values = self._signature.bind(arguments)
-        events.tilelang_called.emit(self._signature.name, self.prim_func, self._options)
+        events.tilelang_called.emit(self._signature.name, self.prim_func, self._options, self.artifact)
         self._body(values)
         outputs = [values[output.data] for output in self._signature.outputs]
         return outputs[0] if len(outputs) == 1 else outputs

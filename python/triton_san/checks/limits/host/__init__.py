@@ -2,10 +2,11 @@
 
 import math
 from functools import cache
+from traceback import walk_stack
 from typing import Any
 
 from triton_san import settings
-from triton_san.cards import MOST_THREADS
+from triton_san.cards import Excess, card_for
 from triton_san.checks.limits import wording
 from triton_san.checks.limits.host import tuners
 from triton_san.launch import events, tuning
@@ -24,14 +25,23 @@ def _report_grid(launch: Launch, refuse: Proceed) -> None:
 
 
 def _report_excess(kernel: str, resource: str, needed: int, limit: int, configs: int = 0) -> None:
-    excess = wording.Excess(settings.current().arch, resource, needed, limit)
+    excess = Excess(settings.current().arch, resource, needed, limit)
     recorder.report(wording.excess_finding(kernel, [excess], configs))
 
 
-def _check_warps(metadata: Any) -> None:
-    """Reports too many threads, just before Triton raises. A tuner passes over such a config."""
-    if metadata.num_warps * metadata.warp_size > MOST_THREADS and metadata.sanitizer and autotune_config.get() is None:
-        _report_excess(metadata.description["name"], "threads", metadata.num_warps * metadata.warp_size, MOST_THREADS)
+def _is_tried_by_inductor() -> bool:
+    return any(frame.f_globals.get("__name__", "").startswith("torch._inductor.") for frame, _ in walk_stack(None))
+
+
+def _report_refusal(source: Any, metadata: Any, excess: Excess) -> None:
+    """Reports a kernel that is about to be refused, unless a tuner will pass over it."""
+    from triton_san.checks.limits.host import fitting
+
+    is_passed_over = excess.needed and (autotune_config.get() is not None or _is_tried_by_inductor())
+    if metadata.sanitizer and not is_passed_over:
+        others = fitting.excesses_of(source, metadata) if hasattr(source, "fn") else []
+        excesses = [fitting.with_remedy(excess, source, metadata), *(one for one in others if one.arch != excess.arch)]
+        recorder.report(wording.excess_finding(metadata.description["name"], excesses))
 
 
 def _report_exhausted(call: Any, error: Any) -> None:
@@ -59,18 +69,19 @@ def _add_conditions(executable: Any, source: Any, metadata: Any, conditions: lis
         recorder.note_unchecked(f"--fit needs the source of {name}, which was compiled from a file of IR")
     if metadata.launch_cooperative_grid and chosen.cuda:
         conditions.append(hold_all_programs)
+    if chosen.cuda and metadata.num_ctas > (most := card_for(chosen.arch).most_cluster):
+        conditions.append(lambda grid, stream: _report_excess(name, "programs in a cluster", metadata.num_ctas, most))
 
 
-def _fit_tilelang(name: str, function: Any, options: dict[str, Any]) -> None:
-    if settings.current().fit:
-        from triton_san.checks.limits.host import tilelang
+def _fit_tilelang(name: str, function: Any, options: dict[str, Any], artifact: Any) -> None:
+    from triton_san.checks.limits.host import tilelang
 
-        tilelang.check_fit(name, function, options)
+    tilelang.check_fit(name, function, options, artifact)
 
 
 def install() -> None:
     events.grid_refusals.add(LaunchStage.ARGUMENTS, _report_grid)
-    events.kernel_loading.listen(_check_warps)
+    events.kernel_refused.listen(_report_refusal)
     events.kernel_prepared.listen(_add_conditions)
     events.tilelang_called.listen(_fit_tilelang)
     tuning.tuner_exhausted.listen(_report_exhausted)

@@ -3,26 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from triton.runtime.errors import OutOfResources
-
 from triton_san import settings
-from triton_san.cards import MOST_THREADS, TENSOR_MEMORY_COLUMNS, card_for
-from triton_san.checks.limits.wording import Excess, excess_finding
+from triton_san.cards import Excess
+from triton_san.checks.limits.wording import excess_finding
+from triton_san.launch.refusals import error_for, excess_on
 from triton_san.report.recorder import recorder
-
-
-def excess_on(arch: int, source: Any, metadata: Any, **changes: int) -> Excess | None:
-    from triton_san.compile.nvidia import needs_of
-
-    needs = needs_of(source, metadata, arch, **changes)
-    if needs.refusal:
-        return Excess(arch, needs.refusal)
-    demands = (
-        ("shared memory", needs.shared_memory, card_for(arch).shared_memory),
-        ("tensor memory", needs.tensor_memory, TENSOR_MEMORY_COLUMNS),
-        ("threads", needs.warps * card_for(arch).warp_size, MOST_THREADS),
-    )
-    return next((Excess(arch, *demand) for demand in demands if demand[1] > demand[2]), None)
 
 
 def with_remedy(excess: Excess, source: Any, metadata: Any) -> Excess:
@@ -44,4 +29,4 @@ def refuse(kernel: str, excesses: list[Excess], configs: int = 0) -> None:
         recorder.report(excess_finding(kernel, excesses, configs))
     for excess in excesses:
         if excess.arch == settings.current().arch and excess.needed:
-            raise OutOfResources(excess.needed, excess.limit, excess.resource)
+            raise error_for(kernel, excess)

@@ -1,4 +1,4 @@
-"""`--fit` for a TileLang function, whose own compiler says how much shared memory it needs."""
+"""Whether a TileLang function fits the cards of `--arch` and `--fit`. Its compiler says what shared memory it needs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,8 +7,8 @@ import tilelang
 import tvm
 
 from triton_san import settings
-from triton_san.cards import card_for
-from triton_san.checks.limits.wording import Excess, excess_finding
+from triton_san.cards import Excess, card_for
+from triton_san.checks.limits.wording import describe, excess_finding
 from triton_san.process.state import resettable
 from triton_san.report.recorder import autotune_config, recorder
 
@@ -20,23 +20,30 @@ def _excesses_on(arch: int, function: Any, options: dict[str, Any]) -> Iterator[
     target = tvm.target.Target({"kind": "cuda", "arch": f"sm_{arch}{'a' * (arch >= 90)}"})
     try:
         with tvm.transform.PassContext(opt_level=3, config=options), target:
-            kernels = tilelang.lower(function, target=target).device_mod.functions.values()
+            artifact = tilelang.lower(function, target=target)
     except Exception as error:
         yield Excess(arch, str(error).strip().partition("\n")[0])
         return
+    yield from _excesses_of(arch, artifact)
+
+
+def _excesses_of(arch: int, artifact: Any) -> Iterator[Excess]:
+    kernels = artifact.device_mod.functions.values()
     needed = max((int(kernel.attrs.get("dyn_shared_memory_buf", 0)) for kernel in kernels), default=0)
     if needed > card_for(arch).shared_memory:
         yield Excess(arch, "shared memory", needed, card_for(arch).shared_memory)
 
 
-def check_fit(kernel: str, function: Any, options: dict[str, Any]) -> None:
+def check_fit(kernel: str, function: Any, options: dict[str, Any], artifact: Any) -> None:
     """Reports the cards that it misses, and raises for `--arch`. The autotuner passes over a config that raises."""
     if id(function) not in _verdicts:
-        found = [excess for arch in settings.current().fit for excess in _excesses_on(arch, function, options)]
+        chosen = settings.current()
+        found = [excess for arch in chosen.fit for excess in _excesses_on(arch, function, options)]
+        found += _excesses_of(chosen.arch, artifact) if chosen.arch not in chosen.fit else ()
         _verdicts[id(function)] = function, found
     excesses = _verdicts[id(function)][1]
     if excesses and autotune_config.get() is None:
         recorder.report(excess_finding(kernel, excesses))
     for excess in excesses:
         if excess.arch == settings.current().arch:
-            raise RuntimeError(f"{kernel} {excess.describe()}")
+            raise RuntimeError(f"{kernel} {describe(excess)}")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from triton_san import settings
+from triton_san.launch.refusals import excess_on
 
 
 def _compiled(call: Any, configs: Iterable[Any]) -> Iterator[Any]:
@@ -25,7 +26,7 @@ def _nearest_miss(call: Any, configs: list[Any], arch: int) -> Any:
 
     misses = []
     for kernel in _compiled(call, configs):
-        if not (excess := fitting.excess_on(arch, kernel.src, kernel.metadata)):
+        if not (excess := excess_on(arch, kernel.src, kernel.metadata)):
             return None
         misses.append((excess, kernel))
     if not misses:

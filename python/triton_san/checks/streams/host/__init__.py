@@ -118,6 +118,8 @@ def install() -> None:
     streams.stream_made.listen(_add_reason)
     streams.device_awaited.listen(_note_full_wait)
     residence.pinned.listen(_add_reason)
+    residence.pinned.listen(races.note_pinning)
+    streams.cache_emptied.listen(races.forget_releases)
     operations.upload_coming.listen(_note_device_use)
     operations.download_coming.listen(_start)
     state.test_began.listen(_renew_allowance)

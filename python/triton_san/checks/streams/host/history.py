@@ -64,6 +64,7 @@ class Rival:
 class History:
     home: Queue | None  # the allocator hands its memory out again on this queue; None if that is always safe
     size: int
+    is_pinned: bool = False
     shared_with: set[Queue] = field(default_factory=set)  # by `record_stream`
     _trails: dict[tuple[Queue, Hashable], _Trail] = field(default_factory=dict)
 

@@ -62,6 +62,7 @@ class _Release:
 
 # By the queue that may reuse the memory, and whether the block is small. One is kept for each pair of places.
 _releases: dict[tuple[Queue, bool], dict[Hashable, _Release]] = resettable(defaultdict(dict))
+_pinned_releases: dict[int, dict[Hashable, _Release]] = resettable(defaultdict(dict))  # by `_pinned_size`
 _tracked: weakref.WeakSet[Any] = resettable(weakref.WeakSet())
 _gaps: dict[Queue, int] = resettable({})  # the stamp of the latest unrecorded work on each queue
 
@@ -73,6 +74,15 @@ def _party(access: StreamAccess) -> Party:
 
 def _note_release(history: History) -> None:
     """A finalizer, which may run in the middle of anything."""
+    if history.is_pinned:
+        rivals = list(history.unordered(None))
+        # Torch holds a pinned block back until its own copies are done, and so whatever came before them.
+        copies = [one for one in rivals if not one.access.kernel]
+        for rival in (one for one in rivals if one.access.kernel):
+            if not any(copy.stamp >= rival.stamp and copy.access.queue is rival.access.queue for copy in copies):
+                _pinned_releases[_pinned_size(history.size)][user_frame(), rival.access.source] = _Release(
+                    user_stack(), rival
+                )
     for rival in list(history.unordered(history.home)) if history.home else ():
         # A backward pass records the streams of its gradients itself.
         if history.home and rival.access.queue not in history.shared_with and not rival.access.in_backward:
@@ -87,6 +97,25 @@ def _note_allocation(storage: Any, queue: Queue) -> None:
         if not release.user.precedes(queue):
             freer = Party("", Site("write", None, [], release.stack), queue.name, queue.variable)
             recorder.report(reuse_finding(freer, _party(release.user.access), user_frame()))
+
+
+def _pinned_size(size: int) -> int:
+    """Torch reuses a pinned block for any request that rounds up to the same power of two."""
+    return (size - 1).bit_length()
+
+
+def note_pinning(storage: Any) -> None:
+    """Reports the pinned blocks that were freed under a kernel, and that this allocation may be given."""
+    for release in _pinned_releases.pop(_pinned_size(storage.nbytes()), {}).values():
+        if not release.user.precedes(None):
+            freer = Party("", Site("write", None, [], release.stack), None, None)
+            recorder.report(reuse_finding(freer, _party(release.user.access), user_frame()))
+    _history_of(storage, None).is_pinned = True
+
+
+def forget_releases() -> None:
+    """Memory that has gone back to the driver is not handed out again while it is in use."""
+    _releases.clear()
 
 
 def _history_of(storage: Any, home: Queue | None) -> History:
@@ -264,4 +293,5 @@ def is_other_stream_busy(launching_on: int | None = None) -> bool:
 def forget_history() -> None:
     """Forgets all recorded work, since the host may wait for it unseen from now on."""
     _tracked.clear()
-    _releases.clear()
+    _pinned_releases.clear()
+    forget_releases()
