@@ -106,31 +106,32 @@ class Async(IntEnum):
     LOAD_TENSOR = 3
     STORE_TENSOR = 4
     MULTIPLY = 5
-    TENSOR_CORE_READ = 6
-    TENSOR_CORE_WRITE = 7
+    ACCUMULATE = 6  # a product's write, where its accumulator is a buffer
+    TENSOR_CORE_READ = 7
+    TENSOR_CORE_WRITE = 8
     # On groups of those. A wait has how many it may leave pending.
-    COMMIT_COPIES = 8
-    COMMIT_STORES = 9
-    COMMIT_PRODUCTS = 10
-    WAIT_FOR_COPIES = 11
-    WAIT_FOR_STORES = 12
-    WAIT_FOR_PRODUCTS = 13
+    COMMIT_COPIES = 9
+    COMMIT_STORES = 10
+    COMMIT_PRODUCTS = 11
+    WAIT_FOR_COPIES = 12
+    WAIT_FOR_STORES = 13
+    WAIT_FOR_PRODUCTS = 14
     # On an mbarrier, with its address and then a count of arrivals or bytes, or a phase. EXPECT has bytes and arrivals.
-    INITIALIZE = 14
-    EXPECT = 15
-    ARRIVE = 16
-    DELIVER = 17
-    ARRIVE_AFTER_COPIES = 18
-    ARRIVE_AFTER_TENSOR_CORE = 19
-    WAIT = 20
+    INITIALIZE = 15
+    EXPECT = 16
+    ARRIVE = 17
+    DELIVER = 18
+    ARRIVE_AFTER_COPIES = 19
+    ARRIVE_AFTER_TENSOR_CORE = 20
+    WAIT = 21
     # On a named barrier, with its number, the threads that it needs, and those that come. Only MEET waits.
-    MEET = 21
-    PASS = 22
+    MEET = 22
+    PASS = 23
     # Between proxies
-    FENCE_SHARED = 23
-    FENCE_GLOBAL = 24
-    BEGIN = 25  # the first thing that a program does; without it, the others are ignored
-    JOIN = 26  # waits for the partitions that were forked
+    FENCE_SHARED = 24
+    FENCE_GLOBAL = 25
+    BEGIN = 26  # the first thing that a program does; without it, the others are ignored
+    JOIN = 27  # waits for the partitions that were forked
 
 
 class Status(IntEnum):

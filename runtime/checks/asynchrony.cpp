@@ -6,10 +6,15 @@ namespace {
 constexpr int kBufferShift = 32; // the bits of an address above these number its buffer
 
 bool is_plain(Async event) { return event == Async::Read || event == Async::Write; }
-bool on_tensor_cores(Async event) { return event == Async::TensorCoreRead || event == Async::TensorCoreWrite; }
+// A partition's operations on the tensor cores run in the order of their issue.
+bool on_tensor_cores(Async event) {
+  return event == Async::Multiply || event == Async::Accumulate || event == Async::TensorCoreRead ||
+         event == Async::TensorCoreWrite;
+}
 bool is_proxied(Async event) { return !is_plain(event) && event != Async::Copy; }
 bool writes(Async event) {
-  return event == Async::Write || event == Async::Copy || event == Async::LoadTensor || event == Async::TensorCoreWrite;
+  return event == Async::Write || event == Async::Copy || event == Async::LoadTensor || event == Async::Accumulate ||
+         event == Async::TensorCoreWrite;
 }
 
 bool share_bytes(const SharedAccess &a, const SharedAccess &b) {
@@ -97,8 +102,7 @@ void Asynchrony::compare(const Event &event, Block block, i64 origin, i64 other_
                          const Stretches &stretches) const {
   const Partition &self = event.worker.partitions.current();
   const SiteTraits &other = event.worker.launch->kernel->sites[other_site];
-  const bool needs_fence =
-      event.site.proxied && event.site.operation != Operation::Store && !other.proxied && other.writes;
+  const bool needs_fence = event.site.proxied && !other.proxied && other.writes;
   for (auto next = stretches.lower_bound(block.end); next != stretches.begin();) {
     const auto &[begin, past] = *--next;
     if (past.end <= block.begin)
@@ -124,6 +128,10 @@ void Asynchrony::check_global(const Event &event) {
   if (followed_.empty() || plan.empty() || (!plan.origins && !is_followed(plan.origin)))
     return;
 
+  // Outside a fork, only an access that is pending or that needs a fence can be at fault with a later one.
+  const bool is_kept = site.pending || worker.partitions.is_forked() || (site.writes && !site.proxied);
+  if (!is_kept && global_.empty())
+    return;
   const Partition &self = worker.partitions.current();
   const Past now{site.pending ? self.latest : self.last(Queue::Own), self.last(Queue::Own), self.number};
   std::vector<std::pair<Block, i64>> blocks;
@@ -142,6 +150,8 @@ void Asynchrony::check_global(const Event &event) {
         compare(event, block, origin, other_site, stretches);
   }
 
+  if (!is_kept)
+    return;
   Stretches &own = global_[event.number];
   for (const auto &[block, origin] : blocks) {
     auto next = own.lower_bound(block.end);

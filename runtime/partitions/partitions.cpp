@@ -197,6 +197,7 @@ void Partitions::touch(const SharedAccess &access, u64 barrier) {
     self.latest = self.issue(Queue::Stores);
     break;
   case Async::Multiply:
+  case Async::Accumulate:
     self.latest = self.issue(Queue::Products);
     break;
   case Async::TensorCoreRead:

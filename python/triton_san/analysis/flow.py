@@ -168,7 +168,7 @@ def descriptor_uses(body: Region) -> dict[Op, Op]:
 def is_out_of_order(access: Op) -> bool:
     """Whether an access may overtake an earlier one of its own partition, or a later one may overtake it."""
     traits = access.attributes.get("traits", {})
-    return bool(traits.get("pending") or (traits.get("proxied") and access.results))
+    return bool(traits.get("pending") or traits.get("proxied"))
 
 
 def accesses(body: Region) -> list[Op]:

@@ -39,6 +39,7 @@ _ACTORS = {
     Async.LOAD_TENSOR: _Actor("a TMA load", True, "a wait on its mbarrier, for the phase that it completes"),
     Async.STORE_TENSOR: _Actor("a TMA store", False, "a wait that leaves fewer TMA stores pending"),
     Async.MULTIPLY: _Actor("a warpgroup's product", False, "a wait that leaves fewer products pending"),
+    Async.ACCUMULATE: _Actor("a warpgroup's product", True, "a wait that leaves fewer products pending"),
     Async.TENSOR_CORE_READ: _Actor("a tcgen05 operation", False, _AFTER_COMMIT),
     Async.TENSOR_CORE_WRITE: _Actor("a tcgen05 operation", True, _AFTER_COMMIT),
 }
@@ -90,11 +91,17 @@ def _instrument(kernel: Kernel, target: Target) -> None:
         ops.insert(ops.index(begin) + 1, *builder.ops)
 
 
-def _partition(number: int) -> str:
+def _partition(launch: LaunchFacts, number: int) -> str:
+    """The front end may have named them."""
+    names = next((names for site in launch.kernel.sites if (names := site.facts.get("partition_names"))), None)
+    if isinstance(names, list):
+        return f"the partition of {names[number]}"
     return f"worker partition {number - 1}" if number else "the default partition"
 
 
-def _race(later: _Actor, earlier: _Actor, target: str, details: _Unordered) -> tuple[str, list[str], str]:
+def _race(
+    launch: LaunchFacts, later: _Actor, earlier: _Actor, target: str, details: _Unordered
+) -> tuple[str, list[str], str]:
     """Returns the message, a label for each access, and the help."""
     if not details.is_between_partitions:
         message = f"{later.noun} {later.verb} {target} while {earlier.noun} still {earlier.verb} it"
@@ -107,7 +114,8 @@ def _race(later: _Actor, earlier: _Actor, target: str, details: _Unordered) -> t
         f"{later.noun} {later.verb} {target} while {earlier.noun} of another partition may be {earlier.verb[:4]}ing it"
     )
     labels = [
-        f"{_partition(number)} {one.verb} it" for number, one in zip(details.partitions, (later, earlier), strict=True)
+        f"{_partition(launch, number)} {one.verb} it"
+        for number, one in zip(details.partitions, (later, earlier), strict=True)
     ]
     return message, labels, _HANDOVER
 
@@ -121,7 +129,7 @@ def _explain_shared(launch: LaunchFacts, fault: Fault[_Unordered]) -> Finding:
     numbers = fault.site, fault.cause
     buffer, other = (launch.kernel.sites[number].facts_as(_AsyncAccess) for number in numbers)
     later, earlier = actors = [_ACTORS[Async[one.event_name]] for one in (buffer, other)]
-    message, labels, help = _race(later, earlier, f"`{buffer.name}`", fault.details)
+    message, labels, help = _race(launch, later, earlier, f"`{buffer.name}`", fault.details)
     notes = [launch.where(fault), buffer.describe()]
     if fault.name == "shared-unfenced":
         message, labels = _unfenced(later, earlier, f"`{buffer.name}`")
@@ -147,10 +155,10 @@ def _global_actor(site: KernelSite) -> _Actor:
 def _explain_global(launch: LaunchFacts, fault: Fault[_Unordered]) -> Finding:
     later, earlier = (_global_actor(launch.kernel.sites[number]) for number in (fault.site, fault.cause))
     element = launch.element(fault.origin, fault.details.address)
-    message, labels, help = _race(later, earlier, element, fault.details)
+    message, labels, help = _race(launch, later, earlier, element, fault.details)
     if fault.name == "global-unfenced":
         message, labels = _unfenced(later, earlier, element)
-        help = "read it with a plain load, or put `fence.proxy.async;` in inline PTX after the first access"
+        help = "use plain accesses for both, or put `fence.proxy.async;` in inline PTX after the first"
     sites = [
         launch.access(fault, labels[0]),
         launch.site(fault.cause, fault.program, fault.other_origin, label=labels[1]),
@@ -172,7 +180,7 @@ def _explain_stall(launch: LaunchFacts, fault: Fault[_BarrierStall]) -> Finding:
     words, width, partitions = fault.details.waits, len(_Wait._fields), fault.details.partitions
     waits = [_Wait(*words[start : start + width]) for start in range(0, len(words), width)]
     names = [launch.kernel.sites[wait.site].facts_as(BufferFacts).name for wait in waits]
-    labels = [f"{_partition(wait.partition)} waits here" if partitions > 1 else "" for wait in waits]
+    labels = [f"{_partition(launch, wait.partition)} waits here" if partitions > 1 else "" for wait in waits]
     notes = [f"`{name}` {_lack(wait)}" for name, wait in zip(names, waits, strict=True)]
     finished = sorted(set(range(partitions)) - {wait.partition for wait in waits})
     return Finding(
@@ -183,7 +191,11 @@ def _explain_stall(launch: LaunchFacts, fault: Fault[_BarrierStall]) -> Finding:
             buffer_site(launch, wait.site, fault.program, False, label)
             for wait, label in zip(waits, labels, strict=True)
         ],
-        notes=[launch.where(fault), *dict.fromkeys(notes), *(f"{_partition(one)} has finished" for one in finished)],
+        notes=[
+            launch.where(fault),
+            *dict.fromkeys(notes),
+            *(f"{_partition(launch, one)} has finished" for one in finished),
+        ],
     )
 
 

@@ -1,5 +1,7 @@
 """Tells the runtime of asynchronous operations and of what orders partitions; see runtime/partitions/."""
 
+from collections.abc import Sequence
+
 from triton_san.abi import UNPLACED, Async
 from triton_san.analysis.flow import is_out_of_order
 from triton_san.frontends.buffers.tiles import Tile, Tiles
@@ -16,13 +18,13 @@ def announce(tiles: Tiles, event: Async, *operands: Tile | int, placement: int =
     tiles.op("san.async", [happens, *words], event=event, placement=placement, facts=facts)
 
 
-def announce_always(builder: Builder, event: Async) -> None:
-    builder.op("san.async", [builder.constant(BOOL, 1)], event=event, facts={})
+def announce_always(builder: Builder, event: Async, **facts: object) -> None:
+    builder.op("san.async", [builder.constant(BOOL, 1)], event=event, facts=facts)
 
 
-def announce_beginning(kernel: Kernel) -> None:
+def announce_beginning(kernel: Kernel, partition_names: Sequence[str] = ()) -> None:
     """Opens the runtime's books, in a kernel that needs them."""
     if any(op.name == "san.async" or is_out_of_order(op) for op in walk(kernel.body)):
         opening = Builder([], kernel.stack)
-        announce_always(opening, Async.BEGIN)
+        announce_always(opening, Async.BEGIN, partition_names=list(partition_names))
         kernel.body[0].ops[:0] = opening.ops

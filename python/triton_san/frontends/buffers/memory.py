@@ -42,7 +42,7 @@ class MemoryBuffer(Buffer):
         *outer, last = indices
         if last.ramp and axes[-1:] == last.axes and axes[-1] not in axes_of([*outer, *others]):
             axis, start = last.ramp
-            if axis.extent == axis.size:
+            if axis.extent == axis.size and (start.multiple >= axis.size or last.lies_in(0, self.extents[-1] - 1)):
                 return self.lane_of([*outer, start]), axes[:-1]
         return self.lane_of(indices), axes
 

@@ -62,6 +62,7 @@ def _all_at_once(context: Context, extents: Sequence[Tile], body: Body) -> None:
 def _dealt_to_threads(context: Context, extents: Sequence[Tile], body: Body) -> None:
     if any(condition.axes for condition in context.conditions):
         context.refuse("a parallel loop that uses each thread's own values, where only some threads run")
+    context.require_one_partition("a parallel loop that uses each thread's own values")
     counts = [context.binary("max", context.convert(extent, "i64"), 0) for extent in extents]
     total, threads = reduce(partial(context.binary, "mul"), counts, context.number("i64", 1)), context.threads
 

@@ -8,9 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
+from triton_san.abi import Async
 from triton_san.frontends.buffers.tiles import Axes, Axis, Tile, Tiles
 from triton_san.frontends.tilelang.barriers import Barriers
 from triton_san.frontends.tilelang.dtypes import DType, parse_dtype
+from triton_san.frontends.tilelang.partitions import Plan
 from triton_san.frontends.tilelang.sources import Sources, chain_of
 from triton_san.ir.core import Block, UnsupportedError, Value
 from triton_san.ir.types import Type
@@ -56,14 +58,21 @@ class Lessons:
 
 
 class Context(Tiles):
-    def __init__(self, thread_shape: Sequence[int], lessons: Lessons, barriers: Barriers | None) -> None:
+    def __init__(self, thread_shape: Sequence[int], plan: Plan, lessons: Lessons, barriers: Barriers | None) -> None:
         super().__init__([], ())
         self.lessons, self.barriers = lessons, barriers  # there are barriers only if they are to be checked
         self.sources = Sources()
         self.thread_shape = tuple(thread_shape)
         self.thread_axes: dict[Node, int] = {}  # of the variables that are a thread's index
-        self.threads = Axis(math.prod(thread_shape))
-        self.executors: Axes = (self.threads,) * (self.threads.extent > 1)  # a statement runs once for each of these
+        self.plan = plan
+        self.scope = plan.partitions  # those that run the current statement
+        self.opening = Block()  # what comes before the partitions start
+        self.joint_storages: dict[Node, Any] = {}  # those of `storages` that partitions share
+        self.buffer_numbers: dict[Any, int] = {}  # in the addresses of events
+        self.reads_as = Async.READ  # what an access to a buffer is announced as
+        self.writes_as: tuple[Any, ...] = (Async.WRITE,)  # likewise, with the event's further operands
+        self.before_statement: Callable[[Node], None] = lambda statement: None
+        self.enter(plan.partitions[0])
         self.is_collective = False  # the executors are iterations, and not threads
         self.is_dealt = False  # the threads are sharing out a parallel loop's iterations
         self.lane = 0  # of the short vectors that are being evaluated
@@ -75,8 +84,22 @@ class Context(Tiles):
         self.reducers: list[Node] = []
         self.exits: list[Any] = []  # of the enclosing loops, innermost last
         self.taken: list[Any] = []  # the exits that the latest statement may have taken
-        self._reached: list[tuple[str, int]] | None = None
         self.parameters: dict[Any, Value] = {}  # by the variable that the host has a value for
+
+    def enter(self, partition: range) -> None:
+        """Starts on the code of a partition, which has these threads."""
+        self.partition, self.threads = partition, Axis(len(partition))
+        self.executors: Axes = (self.threads,) * (self.threads.extent > 1)  # a statement runs once for each of these
+        self._reached: list[tuple[str, int]] | None = None
+
+    @property
+    def is_first(self) -> bool:
+        """Whether this partition is the first of those that run the current statement."""
+        return self.partition == self.scope[0]
+
+    def require_one_partition(self, what: str) -> None:
+        if len(self.scope) > 1:
+            self.refuse(f"{what}, where several partitions of warps run it together")
 
     def refuse(self, what: str) -> NoReturn:
         raise UnsupportedError(what, self.stack)
@@ -118,6 +141,7 @@ class Context(Tiles):
         chain = chain_of(statement)
         with self.changed(stack=self.sources.stack(chain) or self.stack):
             self._note_reached()
+            self.before_statement(statement)
             if self.barriers and self.barriers.comes_before(statement):
                 self.barrier()
             self._apply(statement)
@@ -156,11 +180,15 @@ class Context(Tiles):
             raise NeedsThreads
         return tile
 
+    def thread_number(self) -> Tile:
+        """In the block, and not in the partition."""
+        return self.binary("add", self.position(self.threads), self.partition.start)
+
     def thread_index(self, axis: int) -> Tile:
         shape = self.thread_shape
         if shape[axis] == 1:
             return self.number("i32", 0)
-        index = self.binary("div", self.position(self.threads), math.prod(shape[:axis]))
+        index = self.binary("div", self.thread_number(), math.prod(shape[:axis]))
         return self.binary("rem", index, shape[axis]) if math.prod(shape[axis + 1 :]) > 1 else index
 
     def barrier(self, is_for_warps: bool = False, orders_tensors: bool = True) -> None:

@@ -69,8 +69,18 @@ def _sequence(context: Context, node: Node) -> None:
 
 @rule("IfThenElse")
 def _branch(context: Context, node: Node) -> None:
-    otherwise = None if node.else_case is None else partial(context.run, node.else_case)
-    context.when(context.truth(node.condition), partial(context.run, node.then_case), otherwise)
+    takers = context.plan.takers.get(node)
+
+    def takes(partition: range, side: bool) -> bool:
+        return takers is None or side in takers[partition.start : partition.stop]
+
+    def run_side(side: bool) -> None:
+        with context.changed(scope=[partition for partition in context.scope if takes(partition, side)]):
+            context.run(node.then_case if side else node.else_case)
+
+    sides = [side for side in (True, False) if takes(context.partition, side)]
+    condition = context.truth(node.condition) if len(sides) > 1 else context.number("i1", sides[0])
+    context.when(condition, partial(run_side, True), None if node.else_case is None else partial(run_side, False))
 
 
 @rule(*_BREAKS, _CONTINUE, RETURN)

@@ -3,6 +3,7 @@
 import re
 from functools import partial
 
+from triton_san.abi import Async
 from triton_san.frontends.buffers.tiles import Axis, Tile
 from triton_san.frontends.tilelang import memory
 from triton_san.frontends.tilelang.context import Context, Node, constant, kind_of, rule
@@ -23,7 +24,8 @@ def _copy(context: Context, call: Node) -> None:
     for element in range(count):
         with context.under(reads):
             value = memory.load(context, source.moved(context, element))
-        memory.store(context, target.moved(context, element), context.choose(reads, value, 0))
+        with context.changed(writes_as=(Async.COPY,)):
+            memory.store(context, target.moved(context, element), context.choose(reads, value, 0))
 
 
 @rule("tl.ptx_ldmatrix")

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any
 
 from tvm.tirx import ForKind
 
+from triton_san.abi import Async
+from triton_san.frontends.buffers.events import announce_always, announce_beginning
 from triton_san.frontends.buffers.variables import promote_variables
 from triton_san.frontends.tilelang.barriers import Barriers, statements
 from triton_san.frontends.tilelang.context import Context, Lessons, Node, StartAgain, kind_of
 from triton_san.frontends.tilelang.control import RETURN, Exit
+from triton_san.frontends.tilelang.events import meet
+from triton_san.frontends.tilelang.partitions import plan_partitions
 from triton_san.frontends.tilelang.sources import chain_of
 from triton_san.ir.core import Block, Kernel
 
@@ -54,20 +59,48 @@ def _thread_shape(launch: Node) -> list[int]:
     return [int(bound.get(f"threadIdx.{letter}", extent)) for letter, extent in zip("xyz", shape, strict=True)]
 
 
-def translate(name: str, launch: Node, barriers: Barriers | None, guards_tensors: bool) -> Translation:
-    lessons = Lessons()
+def _run_partition(context: Context, launch: Node, partition: range) -> None:
+    context.enter(partition)
+    with context.changed(exits=[(Exit(context, RETURN), None)], taken=[]):
+        context.run(launch)
+
+
+def _run(context: Context, launch: Node) -> None:
+    """The first partition runs in line, and is translated first, since it sets up what they share."""
+    first, *others = context.plan.partitions
+    own = Block()
+    with context.inside(own):
+        _run_partition(context, launch, first)
+    for partition in others:
+        region = [context.block(partial(_run_partition, context, launch, partition))]
+        context.op("san.fork").regions = [region]
+    context.ops[:] = [*context.opening.ops, *context.ops, *own.ops]
+    if others:
+        announce_always(context, Async.JOIN)
+    context.op("tile.return")
+
+
+def _meet_if_inserted(context: Context, barriers: Barriers, statement: Node) -> None:
+    if context.scope == context.plan.partitions and not context.conditions and barriers.surely_comes_before(statement):
+        meet(context)
+
+
+def translate(name: str, launch: Node, barriers: Barriers, checks_barriers: bool, guards_tensors: bool) -> Translation:
+    lessons, shape = Lessons(), _thread_shape(launch)
+    plan = plan_partitions(launch, shape)
     while True:
-        context = Context(_thread_shape(launch), lessons, barriers)
+        context = Context(shape, plan, lessons, barriers if checks_barriers else None)
         context.stack, context.guards_tensors = context.sources.stack(chain_of(launch)), guards_tensors
+        if len(plan.partitions) > 1:
+            context.before_statement = partial(_meet_if_inserted, context, barriers)
         if any("cluster_dims" in block.annotations for block in _blocks(launch)):
             context.refuse("a launch in clusters, which is a feature of Hopper's")
-        context.exits.append((Exit(context, RETURN), None))
         try:
-            context.run(launch)
+            _run(context, launch)
         except StartAgain:
             continue
-        context.op("tile.return")
         body = [Block(list(context.parameters.values()), context.ops)]
         promote_variables(body)
-        functions = context.sources.functions(context.stack)
-        return Translation(Kernel(name, context.stack, body, functions), list(context.parameters))
+        kernel = Kernel(name, context.stack, body, context.sources.functions(context.stack))
+        announce_beginning(kernel, [f"threads {one.start}..{one.stop - 1}" for one in plan.partitions])
+        return Translation(kernel, list(context.parameters))

@@ -9,10 +9,12 @@ from dataclasses import asdict, dataclass, replace
 
 from tvm.tirx.stmt_functor import post_order_visit
 
-from triton_san.abi import Operation, Touch
+from triton_san.abi import Async, Operation, Touch
 from triton_san.diagnosis.buffers import BufferFacts
 from triton_san.frontends.buffers.buffer import Buffer, check_indices, unravel
+from triton_san.frontends.buffers.memory import MemoryBuffer
 from triton_san.frontends.buffers.tiles import Axes, Tile, axes_of, shape_of
+from triton_san.frontends.tilelang import events
 from triton_san.frontends.tilelang.context import Context, NeedsThreads, Node, StartAgain, constant, kind_of
 from triton_san.ir.types import Type
 
@@ -52,6 +54,10 @@ def is_local(buffer: Node) -> bool:
     return buffer.scope() in ("local", "local.var")
 
 
+def _is_shared(buffer: Node) -> bool:
+    return buffer.scope() in ("shared", "shared.dyn")
+
+
 def _extents(context: Context, buffer: Node) -> tuple[int, ...]:
     extents = tuple(context.evaluate(extent).number for extent in buffer.shape)
     return extents if None not in extents else context.refuse(f"the buffer `{buffer.name}`, whose shape isn't constant")
@@ -74,6 +80,14 @@ def allocate(context: Context, buffer: Node, for_each: Axes = ()) -> None:
         element, shape = f"i{bits}", (math.prod(shape) * dtype.bits // bits,)
     owners = for_each or (context.threads,) * (buffer.data in context.lessons.varying)
     extents = (*(axis.extent for axis in owners), *shape)
+    if _is_shared(buffer) and len(context.plan.partitions) > 1:
+        if buffer.data not in context.joint_storages:
+            with context.inside(context.opening):
+                context.joint_storages[buffer.data] = BufferStorage(
+                    MemoryBuffer(context, element, shape), buffer, shape, ()
+                )
+        context.storages[buffer.data] = context.joint_storages[buffer.data]
+        return
     held = Buffer(context, element, extents, is_zeroed=buffer.scope() == "local.var")
     context.storages[buffer.data] = BufferStorage(held, buffer, shape, owners)
 
@@ -167,6 +181,8 @@ def pointer_to(context: Context, place: BufferElement) -> Tile:
 
 def access(context: Context, operation: Operation, pointer: Tile, order: str = "relaxed", **operands: Tile) -> Tile:
     """Gives what was there. An atomic runs once for each executor, whatever it depends on."""
+    if operation.atomic and operation.writes and context.is_collective:
+        context.require_one_partition("an atomic in a parallel loop")
     repeats = context.executors if operation.atomic and operation.writes else ()
     axes = axes_of([pointer, *operands.values(), *context.conditions], *repeats)
     assert pointer.value.type.pointee
@@ -178,6 +194,8 @@ def access(context: Context, operation: Operation, pointer: Tile, order: str = "
     named = {role: context.spread(tile, axes) for role, tile in roles.items() if role != "other" or "mask" in roles}
     op = context.op("san.access", [], types, operation=operation, order=order, scope="gpu", volatile=False)
     op.named = named
+    if context.reads_as == Async.STORE_TENSOR and operation == Operation.STORE:
+        op.attributes["traits"] = {"pending": 1, "proxied": 1}
     if operation == Operation.STORE and not axes and not context.is_collective and context.barriers:
         context.op("san.barrier")  # every thread has stored it, and sees its own store
     return Tile(op.result, axes) if types else pointer
@@ -219,10 +237,22 @@ def _parts(context: Context, place: BufferElement, storage: BufferStorage) -> li
     return [owner + unravel(context, context.binary("add", first, part), storage.shape) for part in range(count)]
 
 
+def _announce(context: Context, storage: BufferStorage, indices: list[Tile], writes: bool) -> None:
+    """Where all the threads of several partitions write one value to one element, that is no race."""
+    declared, is_uniform = storage.declared, not axes_of([*indices, *context.conditions])
+    if writes and is_uniform and len(context.scope) > 1 and not context.is_collective:
+        return
+    if context.plan.is_asynchronous and (_is_shared(declared) or declared.data in context.plan.accumulators):
+        key = declared.data if _is_shared(declared) else (declared.data, context.partition)
+        events.touch(context, key, storage.buffer, indices, writes, _facts(context, declared))
+
+
 def _touch(
     context: Context, storage: BufferStorage, indices: list[Tile], touch: Touch, value: Tile | None = None
 ) -> None:
-    if not context.barriers or not storage.declared.scope().startswith("shared"):
+    if touch != Touch.UPDATE:
+        _announce(context, storage, indices, touch == Touch.WRITE)
+    if not context.barriers or not _is_shared(storage.declared):
         return
     lane = storage.buffer.lane_of(indices)
     axes = axes_of([lane, *context.conditions, *([value] if value else [])], *context.executors)
@@ -282,6 +312,8 @@ def update_own(context: Context, name: str, place: BufferElement, value: Tile) -
     storage, facts = _storage(context, place.buffer), _facts(context, place.buffer)
     if storage.buffer.element != value.element or is_local(place.buffer):
         context.refuse(f"an atomic on `{place.buffer.name}`, which is local or has views of other types")
+    if _is_shared(place.buffer) and context.is_collective:
+        context.require_one_partition("an atomic in a parallel loop")
     with _writing(context, place):
         (indices,) = _parts(context, place, storage)
         _touch(context, storage, indices, Touch.UPDATE)
@@ -299,7 +331,10 @@ def load(context: Context, place: BufferElement, touch: Touch = Touch.READ) -> T
 
 def store(context: Context, place: BufferElement, value: Tile) -> None:
     value = context.cast_to(value, place.buffer)
-    if is_tensor(place.buffer):
-        access_tensor(context, Operation.STORE, place, value)
-    else:
-        _store_own(context, place, value)
+    if not is_tensor(place.buffer) and not _is_shared(place.buffer):
+        return _store_own(context, place, value)
+    with events.shared_write(context) as is_ours:
+        if is_ours and is_tensor(place.buffer):
+            access_tensor(context, Operation.STORE, place, value)
+        elif is_ours:
+            _store_own(context, place, value)

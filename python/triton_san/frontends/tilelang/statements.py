@@ -12,17 +12,18 @@ from triton_san.frontends.tilelang import memory
 from triton_san.frontends.tilelang.collectives import in_parallel
 from triton_san.frontends.tilelang.context import Context, Node, constant, kind_of, rule
 from triton_san.frontends.tilelang.control import buffers_in, run_body, serial_loop
+from triton_san.frontends.tilelang.hopper import initialize_barriers
 from triton_san.ir.types import I32
 
 _NOTES = ("safe_value_map", "reducer_info", "reducer_info_v2")
 _ACCUMULATIONS = {"Add": "add", "Max": "max", "Min": "min"}
 _MOST_PROGRAMS = 2**31 - 1
-# These change how fast a kernel is. Copies are complete when they are issued, and launches run one after another.
+# These change how fast a kernel is. Launches run one after another, and TileLang adds the proxy fences that it needs.
 _WITHOUT_EFFECT = (
     *(f"tl.{name}" for name in ("set_max_nreg", "no_set_max_nreg", "pdl_trigger", "pdl_sync", "fence_proxy_async")),
     *(f"tl.annotate_{name}" for name in ("producer_reg_dealloc", "consumer_reg_alloc")),
     *("tl.prefetch_l1", "tl.prefetch_l2", "tl.prefetchu_l1", "tirx.prefetch"),
-    *("tirx.ptx_commit_group", "tirx.ptx_wait_group", "DeclBuffer"),
+    "DeclBuffer",
 )
 
 rule(*_WITHOUT_EFFECT)(lambda context, node: None)
@@ -37,6 +38,9 @@ def _block(context: Context, node: Node) -> None:
         context.notes.setdefault(name, {}).update(block.annotations.get(name, {}))
     for buffer in block.alloc_buffers:
         memory.allocate(context, buffer)
+        if buffer.scope() == "shared.barrier" and context.is_first:
+            with context.inside(context.opening), context.changed(conditions=[]):
+                initialize_barriers(context, buffer, block.annotations["barrier_init"][buffer.data])
     context.when(context.truth(node.predicate), lambda: context.run(block.body))
 
 

@@ -8,11 +8,12 @@ from functools import partial
 
 from tvm.tirx import IntImm
 
-from triton_san.abi import Touch
+from triton_san.abi import Async, Touch
 from triton_san.frontends.buffers.tiles import Axes, Axis, Tile
 from triton_san.frontends.tilelang import memory
 from triton_san.frontends.tilelang.collectives import in_parallel, one_by_one, together
 from triton_san.frontends.tilelang.context import Context, NeedsThreads, Node, constant, kind_of, rule
+from triton_san.frontends.tilelang.events import tell
 from triton_san.frontends.tilelang.expressions import floor_divide
 from triton_san.frontends.tilelang.functions import magnitude
 from triton_san.frontends.tilelang.memory import BufferElement
@@ -90,10 +91,22 @@ def _as_one(context: Context, regions: Sequence[Region], act: Callable[[], None]
         context.refuse("a tile operation on a region that differs between threads")
 
 
-@rule("tl.tileop.copy", "tl.tileop.async_copy")
-def _copy(context: Context, call: Node) -> None:
+@rule("tl.tileop.copy")
+def _plain_copy(context: Context, call: Node) -> None:
     if raw := {"barrier", "dst_block", "cluster_mask", "is_scatter4"}.intersection(map(str, call.annotations or ())):
         context.refuse(f"a copy with `{min(raw)}`, which is a raw instruction of Hopper's or Blackwell's")
+    copy(context, call)
+
+
+@rule("tl.tileop.async_copy")
+def _asynchronous_copy(context: Context, call: Node) -> None:
+    """Partitions that share one out each wait for their own part. It is taken to be over at once, then."""
+    with context.changed(writes_as=(Async.COPY if len(context.scope) == 1 else Async.WRITE,)):
+        _plain_copy(context, call)
+    tell(context, Async.COMMIT_COPIES)
+
+
+def copy(context: Context, call: Node) -> None:
     source, target = regions = [Region.of(node) for node in call.args[:2]]
 
     def move(positions: list[Tile]) -> None:
@@ -169,12 +182,12 @@ def multiply_add(context: Context, left: Tile, right: Tile, total: Tile, axes: A
     return Tile(product if kept == outer else context.reshape(product, tuple(axis.size for axis in kept)), kept)
 
 
-@rule("tl.tileop.gemm")
+@rule("tl.tileop.gemm", "tl.tileop.wgmma_gemm")
 def _product(context: Context, call: Node) -> None:
     a, b, c = (Region.of(node) for node in call.args[:3])
     transposes_a, transposes_b, m, n, k = map(constant, call.args[3:8])
     if raw := [name for name in map(str, call.annotations or ()) if name.startswith(("is_", "use_2cta"))]:
-        context.refuse(f"T.{raw[0].removeprefix('is_')}_gemm, which is a raw instruction of Hopper's or Blackwell's")
+        context.refuse(f"T.{raw[0].removeprefix('is_')}_gemm, which is a raw instruction of Blackwell's")
 
     def multiply() -> None:
         rows, depth, columns = axes = Axis(m), Axis(k), Axis(n)
@@ -188,7 +201,12 @@ def _product(context: Context, call: Node) -> None:
         total = zero if clears.number else context.choose(clears, zero, memory.load(context, place))
         memory.store(context, place, multiply_add(context, left, right, total, axes))
 
-    _as_one(context, (), multiply)
+    left_pending = int((call.annotations or {}).get("wg_wait", 0))
+    with context.changed(reads_as=Async.MULTIPLY, writes_as=(Async.ACCUMULATE,)):
+        _as_one(context, (), multiply)
+    tell(context, Async.COMMIT_PRODUCTS)
+    if left_pending >= 0:
+        tell(context, Async.WAIT_FOR_PRODUCTS, left_pending)
 
 
 @rule("tl.tileop.reduce")
@@ -266,5 +284,5 @@ def _update_reducer(context: Context, call: Node) -> None:
     memory.update_own(context, _combiner_of(context, place.buffer), place, context.evaluate(call.args[1]))
 
 
-rule("tl.tileop.finalize_reducer_v2")(_copy)
+rule("tl.tileop.finalize_reducer_v2")(copy)
 rule("tl.tileop.finalize_reducer")(lambda context, call: None)

@@ -18,9 +18,14 @@ _COMBINERS = {"Add": "add", "Mul": "mul", "Max": "max", "Min": "min"}
 
 
 def thread(context: Context) -> Tile:
+    """Each thread's number in its partition."""
     if context.is_collective:
         raise NeedsThreads
     return context.position(context.threads)
+
+
+def _in_block(context: Context) -> Tile:
+    return context.binary("add", thread(context), context.partition.start)
 
 
 def from_thread(context: Context, tile: Tile, source: Tile) -> Tile:
@@ -39,19 +44,17 @@ def _place_in_block(context: Context, call: Node) -> Tile:
     size, warps = [context.evaluate(node).number for node in call.args] + [WARP, 4][len(call.args) :]
     if kind_of(call) == "tl.get_lane_idx":
         return context.binary("rem", thread(context), size)
-    warp = context.binary("div", thread(context), size)
+    warp = context.binary("div", _in_block(context), size)
     return context.binary("div", warp, warps) if kind_of(call) == "tl.get_warp_group_idx" else warp
 
 
 @rule("tl.tl_shuffle_elect")
 def _elect(context: Context, call: Node) -> Tile:
-    count = constant(call.args[0])
-    return context.test("eq", context.binary("rem", thread(context), count) if count else thread(context), 0)
+    count, own = constant(call.args[0]), _in_block(context)
+    return context.test("eq", context.binary("rem", own, count) if count else own, 0)
 
 
-@rule("tirx.tvm_storage_sync", "tl.sync_warp")
-def _barrier(context: Context, call: Node) -> None:
-    context.barrier(is_for_warps=kind_of(call) == "tl.sync_warp" or constant(call.args[0]) == "warp")
+rule("tl.sync_warp")(lambda context, call: context.barrier(is_for_warps=True))
 
 
 @rule(*_SHUFFLES)
@@ -123,6 +126,7 @@ def _match(context: Context, call: Node) -> Tile:
 @rule("tl.syncthreads_count", "tl.syncthreads_and", "tl.syncthreads_or")
 def _vote_in_block(context: Context, call: Node) -> Tile:
     thread(context)
+    context.require_one_partition("a vote of the whole block")
     name = kind_of(call).rpartition("_")[2].replace("count", "add")
     flag = replace(context.convert(context.truth(call.args[0]), "i32"), bounds=None)
     context.barrier()
@@ -134,6 +138,7 @@ def _reduce_threads(context: Context, call: Node) -> None:
     count, (reducer,) = constant(call.args[0]), context.reducers
     if count != 1 or kind_of(reducer.result[0]) not in _COMBINERS:
         context.refuse("T.tvm_thread_allreduce with several values, or a combiner other than +, *, max or min")
+    context.require_one_partition("T.tvm_thread_allreduce")
     _, given, condition, result, *indices = call.args
     name, value = _COMBINERS[kind_of(reducer.result[0])], context.evaluate(given)
     value = context.choose(context.truth(condition), value, context.identity(name, value))

@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -131,19 +131,19 @@ class Adapter(BaseKernelAdapter):
 
     def _launch(self, node: Node) -> Step:
         name, options = self._signature.name, CompileOptions.of(settings.current())
-        target, barriers = options.target(name, debug=True), None
+        target = options.target(name, debug=True)
         is_fast = bool(self._options.get("tl.enable_fast_math"))
         target = replace(target, numerics=target.numerics._replace(fast_math=is_fast))
-        if Tool.TSAN in target.tool:
-            lowered = [function.body for function in self.artifact.device_mod.functions.values()]
-            barriers = Barriers(self.prim_func.body, lowered, not self._options.get("tl.disable_thread_storage_sync"))
+        lowered = [function.body for function in self.artifact.device_mod.functions.values()]
+        barriers = Barriers(self.prim_func.body, lowered, not self._options.get("tl.disable_thread_storage_sync"))
         guards_tensors = not self._options.get("tl.disable_safe_memory_legalize")
-        translation = translate(name, node, barriers, guards_tensors)
+        translated = partial(translate, name, node, barriers, Tool.TSAN in target.tool, guards_tensors)
+        translation = translated()
         variables, key = translation.variables, keys.digest(_digest(translation.kernel), options.key(), is_fast)
         unused = [translation.kernel]
 
         def read_kernel() -> Kernel:
-            return unused.pop() if unused else translate(name, node, barriers, guards_tensors).kernel
+            return unused.pop() if unused else translated().kernel
 
         def build(variant: Target) -> tuple[bytes, Description]:
             return pipeline.build(name, key, read_kernel, variant)

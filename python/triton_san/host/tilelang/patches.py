@@ -145,6 +145,12 @@ def _make_span(stock: Function, file: str, line: int) -> Any:
     return type(span)(span.source_name, line, line, span.column, column_for(chain))
 
 
+@_wrap("tilelang.language.eager.builder:Builder._current_stmt_frame", "give each statement under T.ws its own line")
+def _innermost_frame(stock: Function, builder: Any) -> Any:
+    frame = stock(builder)
+    return frame.frames[-1] if type(frame).__name__ == "WarpSpecializeFrame" else frame
+
+
 @_wrap("tilelang.language.eager.builder:Builder.assert_expr", "give an assertion its line")
 def _assert(stock: Function, builder: Any, condition: Any, *message: Any) -> None:
     stock(builder, condition, *message)
