@@ -65,7 +65,8 @@ Mark Births::derive(i64 site, i64 lane, FloatOpClass op_class, double result, co
     std::copy_n(operands, birth.count, birth.operands);
     return add(rank, birth);
   };
-  const bool is_nan = std::isnan(result), multiplies = op_class == FloatOpClass::Product || op_class == FloatOpClass::Term;
+  const bool is_nan = std::isnan(result),
+             multiplies = op_class == FloatOpClass::Product || op_class == FloatOpClass::Term;
   if (op_class == FloatOpClass::Load)
     return is_nan ? born(Rank::Loaded, 0) : 0;
 

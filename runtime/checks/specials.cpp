@@ -121,7 +121,8 @@ void StoredSpecials::scan_atomic(const Event &event, const u8 *values) {
     const bool is_made = std::isnan(sum) ? !std::isnan(before) && !std::isnan(added)
                                          : std::isinf(sum) && std::isfinite(before) && std::isfinite(added);
     if (is_made)
-      report(event, births, {event.number, lane, FloatOpClass::Sum, sum, 2, {{before, 0}, {added, 0}}, 0}, {lane}, address);
+      report(event, births, {event.number, lane, FloatOpClass::Sum, sum, 2, {{before, 0}, {added, 0}}, 0}, {lane},
+             address);
   });
 }
 
