@@ -1,13 +1,13 @@
 """Builds small kernels in our IR, by hand."""
 
 from triton_san.abi import Level, Operation, Tool
-from triton_san.ir.core import Block, Builder, Frame, Kernel, Value
+from triton_san.ir.core import Block, Builder, Kernel, Location, Value
 from triton_san.ir.types import I32, Type
 from triton_san.target import Target
 
 POINTER = Type("ptr", pointee=I32)
 TARGET = Target(Tool.ASAN, Level.BASELINE, has_function=lambda name: True)
-PLACE = (Frame("k", "k.py", 1, 1),)
+PLACE = (Location("k", "k.py", 1, 1),)
 
 
 class Small(Builder):

@@ -16,7 +16,7 @@ from triton_san.explore.engine.parameters import Parameters, substitute
 from triton_san.explore.engine.profile import BYTES, GRID, SPAN, LaunchProfile
 from triton_san.explore.engine.search import Search
 from triton_san.explore.engine.strategy import SearchContext
-from triton_san.explore.engine.ties import Usage
+from triton_san.explore.engine.ties import ParameterUsage
 from triton_san.explore.inputs import FAMILIES
 from triton_san.explore.runners import source
 from triton_san.report.finding import Finding
@@ -90,7 +90,7 @@ def test_heads_stay_a_multiple_of_their_groups():
 
 
 def test_sizes_keep_their_ties_to_literals():
-    usage = Usage(shaping={"rows", "total"}, selecting={"kind_of"}, tables=[(0, 5, 17), (0, 30, 100)])
+    usage = ParameterUsage(shaping={"rows", "total"}, selecting={"kind_of"}, tables=[(0, 5, 17), (0, 30, 100)])
     written = {"rows": 32, "total": 100, "kind_of": 1, "rope_base": 10000, "split": 2}
     given = parameters(written, written | {"kind_of": 2}, usage=usage)
     assert (list(given.sizes), given.doubtful, given.options) == (["rows", "split"], {"split"}, {"kind_of": [1, 2]})

@@ -1,11 +1,15 @@
 """The table of operations, the verifier, and views."""
 
+import ast
+from pathlib import Path
+
 import numpy as np
 import pytest
 from small_ir import POINTER, Small
 
+import triton_san
 from triton_san.abi import Operation
-from triton_san.ir import views
+from triton_san.ir import attributes, views
 from triton_san.ir.core import UnsupportedError, Value
 from triton_san.ir.printer import show_kernel
 from triton_san.ir.traits import OPERATIONS, Role, names_of
@@ -89,3 +93,26 @@ def test_kernel_is_printed_with_its_values_regions_and_lines():
         "      scf.yield  # k.py:1",
         "  tile.return  # k.py:1",
     ]
+
+
+def keys_in(node):
+    """The literal keys that a node of the source uses on some `.attributes`."""
+
+    def is_attributes(one):
+        return isinstance(one, ast.Attribute) and one.attr == "attributes"
+
+    if isinstance(node, ast.Subscript) and is_attributes(node.value):
+        return [node.slice]
+    if isinstance(node, ast.Compare) and is_attributes(node.comparators[0]):
+        return [node.left]
+    if isinstance(node, ast.Call) and is_attributes(getattr(node.func, "value", None)) and node.func.attr != "add":
+        return [*node.args[:1], *(ast.Constant(keyword.arg) for keyword in node.keywords)]
+    return []
+
+
+def test_every_attribute_is_declared_and_every_declared_one_is_used():
+    sources = [path.read_text() for path in Path(triton_san.__file__).parent.rglob("*.py") if path.stem != "attributes"]
+    nodes = [node for source in sources for node in ast.walk(ast.parse(source))]
+    used = {key.value for node in nodes for key in keys_in(node) if isinstance(key, ast.Constant)}
+    assert used - attributes.TRITONS - attributes.OURS.keys() == set()
+    assert attributes.OURS.keys() - {node.value for node in nodes if isinstance(node, ast.Constant)} == set()

@@ -41,7 +41,7 @@ class CannotWidenError(Exception):
 
 
 @dataclass(frozen=True)
-class Habits:
+class KernelHabits:
     """What a kernel does that bears on how its results may be judged."""
 
     is_stepped: bool  # it rounds floats to whole numbers, so a tiny change may move a result by a step
@@ -60,10 +60,10 @@ def is_tf32_product(op: Op) -> bool:
     )
 
 
-def habits_of(kernel: Kernel) -> Habits:
+def habits_of(kernel: Kernel) -> KernelHabits:
     ops = list(walk(kernel.body))
     bits = [precision_of(op.result.type.element) for op in ops if op.name in CONVERSIONS]
-    return Habits(
+    return KernelHabits(
         any(op.name in _STEPS or _STEPPING_SYMBOL.search(op.attributes.get("symbol", "")) for op in ops),
         any(op.name == "tile.mulhiui" for op in ops),  # Philox
         any(op.name == "tile.reduce" and len({one.type.is_float for one in op.results}) > 1 for op in ops),

@@ -76,7 +76,7 @@ def _properties(is_dry: bool) -> Properties:
     return replace(common, max_threads_per_multi_processor=card.most_warps * card.warp_size, L2_cache_size=card.cache)
 
 
-class Memory:
+class MemoryQueries:
     """Answers from the meters of `usage`, or else from a dry run's."""
 
     def allocated(self, device: Any = None) -> int:

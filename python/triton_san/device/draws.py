@@ -17,7 +17,7 @@ from torch.nn import functional, init
 from triton_san.device import kernels, philox, streams
 from triton_san.device.generators import DeviceGenerator, defaults, device_generator
 from triton_san.device.operations import is_dense
-from triton_san.device.philox import Draw
+from triton_san.device.philox import Distribution
 from triton_san.device.residence import is_on_device
 from triton_san.hooks import calls
 from triton_san.hooks.arguments import Args, Kwargs
@@ -82,7 +82,9 @@ def _check(operator: Any, tensor: Tensor, *parameters: Any) -> None:
     operator(tensor.new_empty(min(tensor.numel(), 1)), *parameters, generator=torch._C.Generator())
 
 
-def _reals(source: DeviceGenerator, dtype: torch.dtype, draw: Draw, scale: float, shift: float, count: int) -> Tensor:
+def _reals(
+    source: DeviceGenerator, dtype: torch.dtype, draw: Distribution, scale: float, shift: float, count: int
+) -> Tensor:
     if dtype == torch.float64:
         return philox.doubles(source, count, draw) * scale + shift
     return philox.singles(source, count, draw, scale, shift)
@@ -95,7 +97,7 @@ def _uniform(source: DeviceGenerator, operator: Any, self: Tensor, **bounds: flo
     low, high = torch.tensor(given, dtype=real.dtype, device="cpu")
 
     def make(count: int) -> Tensor:
-        numbers = _reals(source, real.dtype, Draw.UNIFORM, float(high - low), float(low), count).to(real.dtype)
+        numbers = _reals(source, real.dtype, Distribution.UNIFORM, float(high - low), float(low), count).to(real.dtype)
         return numbers.masked_fill_(numbers == high, low) if numbers.max() == high else numbers
 
     _fill(real, make)
@@ -106,7 +108,7 @@ def _uniform(source: DeviceGenerator, operator: Any, self: Tensor, **bounds: flo
 def _normal_in_place(source: DeviceGenerator, operator: Any, self: Tensor, mean: float = 0, std: float = 1) -> Tensor:
     _check(operator, self, mean, std)
     real, std = (torch.view_as_real(self), std / math.sqrt(2)) if self.is_complex() else (self, std)
-    _fill(real, partial(_reals, source, real.dtype, Draw.NORMAL, std, mean))
+    _fill(real, partial(_reals, source, real.dtype, Distribution.NORMAL, std, mean))
     return self
 
 
@@ -129,11 +131,11 @@ def _cauchy(uniform: Tensor, median: float = 0.0, sigma: float = 1.0) -> Tensor:
     return median + sigma * (math.pi * (uniform.clamp(margin, 1 - margin) - 0.5)).tan()
 
 
-_TRANSFORMS: dict[str, tuple[Draw, Callable[..., Tensor]]] = {
-    "exponential_": (Draw.UNIFORM, _exponential),
-    "cauchy_": (Draw.UNIFORM, _cauchy),
-    "geometric_": (Draw.UNIFORM, lambda uniform, p: (uniform.log() / math.log1p(-p)).ceil()),
-    "log_normal_": (Draw.NORMAL, lambda normal, mean=1.0, std=2.0: (normal * std + mean).exp()),
+_TRANSFORMS: dict[str, tuple[Distribution, Callable[..., Tensor]]] = {
+    "exponential_": (Distribution.UNIFORM, _exponential),
+    "cauchy_": (Distribution.UNIFORM, _cauchy),
+    "geometric_": (Distribution.UNIFORM, lambda uniform, p: (uniform.log() / math.log1p(-p)).ceil()),
+    "log_normal_": (Distribution.NORMAL, lambda normal, mean=1.0, std=2.0: (normal * std + mean).exp()),
 }
 
 
@@ -146,7 +148,7 @@ def _transformed(source: DeviceGenerator, operator: Any, self: Tensor, **paramet
 
 def _integers(source: DeviceGenerator, low: int, span: int, is_wide: bool, count: int) -> Tensor:
     if not is_wide:
-        return philox.unsigned(philox.singles(source, count, Draw.WORDS)).remainder_(span).add_(low)
+        return philox.unsigned(philox.singles(source, count, Distribution.WORDS)).remainder_(span).add_(low)
     words = philox.long_words(source, count)
     if span < 2**64:
         words = torch.from_numpy((words.numpy().view("u8") % span).view("i8")) + low
@@ -177,7 +179,7 @@ def _bernoulli(source: DeviceGenerator, operator: Any, self: Tensor, p: Any = No
         self, p = fresh, self if p is None else p
     if not isinstance(p, Tensor):
         _check(torch.ops.aten.bernoulli_.float, self, p := 0.5 if p is None else p)
-        return _fill(self, lambda count: _reals(source, self.dtype, Draw.UNIFORM, 1, 0, count) < p)
+        return _fill(self, lambda count: _reals(source, self.dtype, Distribution.UNIFORM, 1, 0, count) < p)
     if not (p.is_floating_point() and ((p >= 0) & (p <= 1)).all()):
         return NotImplemented
     state, count = source.advance(10), self.numel()
@@ -217,7 +219,7 @@ def _shuffle_ties(order: Tensor, keys: Tensor, state: tuple[int, int]) -> None:
     if not starts:
         return
     threads = (starts[-1] // philox.BLOCK + 1) * philox.BLOCK
-    words = philox.generate(state, max(sizes) * threads, threads, Draw.WORDS).view(-1, threads)
+    words = philox.generate(state, max(sizes) * threads, threads, Distribution.WORDS).view(-1, threads)
     places = order.numpy()
     for start, size in zip(starts, sizes, strict=True):
         for last, word in zip(range(size - 1, 0, -1), philox.unsigned(words[:, start]).tolist(), strict=False):

@@ -30,11 +30,11 @@ _OWNERS = (torch, Tensor, torch.nn.functional, torch.linalg, torch.special)
 _kernels: dict[Any, Function] = {}
 
 
-class _Current(threading.local):
+class _RunningDevice(threading.local):
     device = 0  # the one whose kernels run
 
 
-current = _Current()
+current = _RunningDevice()
 
 
 def functions_named(*names: str) -> list[Function]:

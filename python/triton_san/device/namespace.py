@@ -86,7 +86,7 @@ def _graphs() -> dict[str, Any]:
 
 
 def _memory() -> dict[str, Any]:
-    memory = card.Memory()
+    memory = card.MemoryQueries()
     resets = ("reset_peak_memory_stats", "reset_max_memory_allocated", "reset_max_memory_cached")
     return {
         **dict.fromkeys(("memory_allocated", "memory_reserved"), memory.allocated),

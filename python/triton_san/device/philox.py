@@ -20,7 +20,7 @@ from triton_san.process import runtime
 BLOCK, WORDS = 256, 4  # the threads of a program, and the words that each gets in a round
 
 
-class Draw(IntEnum):
+class Distribution(IntEnum):
     """As in runtime/math/tuned_philox.h."""
 
     WORDS = 0
@@ -35,10 +35,10 @@ def _routine() -> Any:
 
 
 def generate(
-    state: tuple[int, int], count: int, threads: int, draw: Draw, scale: float = 1, shift: float = 0
+    state: tuple[int, int], count: int, threads: int, draw: Distribution, scale: float = 1, shift: float = 0
 ) -> Tensor:
     """Return numbers in the order of round, word and thread, from a seed and an offset."""
-    numbers = torch.empty(count, dtype=torch.int32 if draw == Draw.WORDS else torch.float32, device="cpu")
+    numbers = torch.empty(count, dtype=torch.int32 if draw == Distribution.WORDS else torch.float32, device="cpu")
     _routine()(numbers.data_ptr(), count, threads, *state, draw, scale, shift)
     return numbers
 
@@ -52,7 +52,7 @@ def threads_for(count: int) -> int:
     return BLOCK * min(-(-count // BLOCK), card.multiprocessors * (card.most_warps * card.warp_size // BLOCK))
 
 
-def singles(generator: DeviceGenerator, count: int, draw: Draw, scale: float = 1, shift: float = 0) -> Tensor:
+def singles(generator: DeviceGenerator, count: int, draw: Distribution, scale: float = 1, shift: float = 0) -> Tensor:
     """Return one number for each word."""
     threads = threads_for(count)
     return generate(generator.advance(WORDS * -(-count // (WORDS * threads))), count, threads, draw, scale, shift)
@@ -62,7 +62,7 @@ def _word_pairs(generator: DeviceGenerator, count: int) -> tuple[Tensor, Tensor]
     """Return the first and the second words, each by round, pair and thread."""
     threads = threads_for(count)
     rounds = -(-count // (2 * threads))
-    words = generate(generator.advance(WORDS * rounds), rounds * WORDS * threads, threads, Draw.WORDS)
+    words = generate(generator.advance(WORDS * rounds), rounds * WORDS * threads, threads, Distribution.WORDS)
     first, second = unsigned(words).view(rounds, 2, 2, threads).unbind(2)
     return first, second
 
@@ -73,10 +73,10 @@ def long_words(generator: DeviceGenerator, count: int) -> Tensor:
     return (high << 32 | low).flatten()[:count]
 
 
-def doubles(generator: DeviceGenerator, count: int, draw: Draw) -> Tensor:
+def doubles(generator: DeviceGenerator, count: int, draw: Distribution) -> Tensor:
     low, high = _word_pairs(generator, count)
     numbers = (low ^ high << 21).double() * 2.0**-53 + 2.0**-54
-    if draw == Draw.NORMAL:
+    if draw == Distribution.NORMAL:
         radius, angle = (-2 * numbers[:, 0].log()).sqrt(), numbers[:, 1] * math.tau
         numbers = torch.stack([radius * angle.sin(), radius * angle.cos()], dim=1)
     return numbers.flatten()[:count]
@@ -86,5 +86,5 @@ def in_runs(state: tuple[int, int], count: int, threads: int, run: int) -> Tenso
     """Return uniform numbers for a kernel in which each thread takes `run` neighbouring elements at a time."""
     turns = -(-count // (run * threads))
     words = turns * run + -(turns * run) % WORDS
-    numbers = generate(state, words * threads, threads, Draw.UNIFORM)
+    numbers = generate(state, words * threads, threads, Distribution.UNIFORM)
     return numbers.view(-1, run, threads).transpose(1, 2).flatten()[:count]

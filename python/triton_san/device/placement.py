@@ -20,7 +20,7 @@ from triton_san.hooks.operators import PLAIN_DISPATCH
 from triton_san.hooks.storages import Place, peek
 
 
-class _Use(Enum):
+class _PlaceRule(Enum):
     """What a function makes of its tensors' places."""
 
     OWN_RULE = auto()  # it gives no new tensor, or its rule says where that is
@@ -52,24 +52,24 @@ _MIXED = "Expected all tensors to be on the same device, but found at least two 
 _PASS_CALLS_ON = ("triton_san.hooks.calls", "triton_san.patching")
 
 _is_any_autocast_enabled = torch._C._is_any_autocast_enabled
-_uses: dict[Function, _Use] = {}
+_uses: dict[Function, _PlaceRule] = {}
 
 
-def _use_of(function: Function) -> _Use:
+def _use_of(function: Function) -> _PlaceRule:
     name = getattr(getattr(function, "overloadpacket", function), "__name__", "")
     module = getattr(function, "__module__", None) or "torch"  # a method of a class in C has none
     is_torchs = module in ("torch", "torch._tensor", "torch.functional", "torch.nn.functional", "torch._ops.aten")
     if not (is_torchs or module.startswith("torch._C")):
-        return _Use.OWN_RULE if module == "torch.autograd" else _Use.UNKNOWN
+        return _PlaceRule.OWN_RULE if module == "torch.autograd" else _PlaceRule.UNKNOWN
     for pattern, use in (
-        (_OWN_RULE, _Use.OWN_RULE),
-        (_LIKE_FIRST, _Use.LIKE_FIRST),
-        (_INDEXING, _Use.INDEXES),
-        (_ELEMENTWISE, _Use.ELEMENTWISE),
+        (_OWN_RULE, _PlaceRule.OWN_RULE),
+        (_LIKE_FIRST, _PlaceRule.LIKE_FIRST),
+        (_INDEXING, _PlaceRule.INDEXES),
+        (_ELEMENTWISE, _PlaceRule.ELEMENTWISE),
     ):
         if pattern.fullmatch(name):
             return use
-    return _Use.UNKNOWN if _MAY_MIX.fullmatch(name) else _Use.COMPUTES
+    return _PlaceRule.UNKNOWN if _MAY_MIX.fullmatch(name) else _PlaceRule.COMPUTES
 
 
 def is_the_programs_call() -> bool:
@@ -87,18 +87,18 @@ def name_of(device: int | None) -> str:
     return "cpu" if device is None else f"cuda:{device}"
 
 
-def _refuse_mixed(use: _Use, placed: list[tuple[Tensor, Place]]) -> None:
+def _refuse_mixed(use: _PlaceRule, placed: list[tuple[Tensor, Place]]) -> None:
     def counts(tensor: Tensor, where: Place) -> bool:
         if where.is_guess or type(tensor).__torch_dispatch__ is not PLAIN_DISPATCH:
             return False
-        if use is _Use.ELEMENTWISE:
+        if use is _PlaceRule.ELEMENTWISE:
             return tensor.numel() > 0 and (tensor.dim() > 0 or where.device is not None)
         return tensor.numel() > 1
 
     sides = list(dict.fromkeys(where.device for tensor, where in placed if counts(tensor, where)))
-    if len(sides) < 2 or use is _Use.UNKNOWN or not is_the_programs_call():
+    if len(sides) < 2 or use is _PlaceRule.UNKNOWN or not is_the_programs_call():
         return
-    if use is not _Use.INDEXES:
+    if use is not _PlaceRule.INDEXES:
         first, second, *_ = sorted(sides, key=lambda device: device is None)
         raise RuntimeError(_MIXED.format(name_of(first), name_of(second)))
     (indexed, home), *others = placed
@@ -110,7 +110,7 @@ def _refuse_mixed(use: _Use, placed: list[tuple[Tensor, Place]]) -> None:
         )
 
 
-def _place_of_result(use: _Use, placed: list[tuple[Tensor, Place]]) -> Place | None:
+def _place_of_result(use: _PlaceRule, placed: list[tuple[Tensor, Place]]) -> Place | None:
     """Return where the results of a call with tensors from several places are, unless they are all on the host."""
     on_device = [(tensor, where) for tensor, where in placed if where.device is not None]
     if not on_device:
@@ -119,7 +119,7 @@ def _place_of_result(use: _Use, placed: list[tuple[Tensor, Place]]) -> Place | N
     if is_hosted and all(tensor.numel() == 1 for tensor, _ in on_device):
         return MAYBE_ON_HOST  # the device's tensors stood for numbers
     where = min((where for _, where in on_device), key=lambda where: where.is_guess)
-    return where._replace(is_guess=True) if is_hosted and use is not _Use.INDEXES else where
+    return where._replace(is_guess=True) if is_hosted and use is not _PlaceRule.INDEXES else where
 
 
 def _keep_together(rule: Rule, function: Function, args: Args, kwargs: Kwargs) -> Any:
@@ -127,11 +127,11 @@ def _keep_together(rule: Rule, function: Function, args: Args, kwargs: Kwargs) -
         use = _uses[function]
     except KeyError:
         use = _uses[function] = _use_of(function)
-    if use is _Use.OWN_RULE:
+    if use is _PlaceRule.OWN_RULE:
         return rule(function, args, kwargs)
     given = (*args, *kwargs.values()) if kwargs else args
     # The value that is assigned is copied, and may come from either side.
-    given = given[:1] if use is _Use.LIKE_FIRST else given[:2] if function is Tensor.__setitem__ else given
+    given = given[:1] if use is _PlaceRule.LIKE_FIRST else given[:2] if function is Tensor.__setitem__ else given
     inputs, places = [], []
     for tensor in tensors_in(given):
         inputs.append(storage := storage_of(tensor))
@@ -147,7 +147,7 @@ def _keep_together(rule: Rule, function: Function, args: Args, kwargs: Kwargs) -
     else:
         result = rule(function, args, kwargs)
     if where and (where.device is not None or where is MAYBE_ON_HOST) and kwargs.get("device") is None:
-        where = where._replace(is_guess=True) if use is _Use.UNKNOWN else where
+        where = where._replace(is_guess=True) if use is _PlaceRule.UNKNOWN else where
         for storage in map(storage_of, tensors_in((result,))):
             mark = peek(storage).place
             is_open = not mark or (mark.is_guess and mark.device is not None and storage not in inputs)

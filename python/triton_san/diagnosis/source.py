@@ -29,7 +29,7 @@ def _nodes_by_place(text: str) -> dict[tuple[int, int], list[ast.expr | ast.stmt
     return nodes
 
 
-def _frame(place: core.Frame, functions: Sequence[core.SourceFunction], wanted: Wanted | None) -> Frame:
+def _frame(place: core.Location, functions: Sequence[core.SourceFunction], wanted: Wanted | None) -> Frame:
     name, file, line, column = place.function, place.file, place.line, place.column
     candidates = [one for one in functions if (one.name, one.file) == (name, file) and one.line <= line]
     if not candidates:

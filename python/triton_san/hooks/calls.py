@@ -51,7 +51,7 @@ def call(function: Function, args: Args, kwargs: Kwargs) -> Any:
     return function(*args, **kwargs)
 
 
-class _Mode(TorchFunctionMode):
+class _FunctionMode(TorchFunctionMode):
     def __init__(self) -> None:
         self.rules: dict[Function, Rule] = {}
         self.default: Rule = call
@@ -83,7 +83,7 @@ def _around(inner: Rule, chain: Chain[Subscriber]) -> Rule:
     return functools.reduce(lambda rest, one: functools.partial(one, rest), reversed(chain.handlers), inner)
 
 
-mode = _Mode()
+mode = _FunctionMode()
 patches = Patches()
 
 

@@ -36,7 +36,7 @@ class OperatorStage(IntEnum):
     KERNELS = auto()  # computes as CUDA does
 
 
-class _Mode(TorchDispatchMode):
+class _DispatchMode(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, subscribers: list[tuple[OperatorStage, OperatorSubscriber]]) -> None:
@@ -52,8 +52,8 @@ class _Mode(TorchDispatchMode):
         return True
 
     @cached_property
-    def _later_stages(self) -> _Mode:
-        return _Mode(self.subscribers[1:])
+    def _later_stages(self) -> _DispatchMode:
+        return _DispatchMode(self.subscribers[1:])
 
     def __torch_dispatch__(self, operator: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         if len(self.subscribers) == 1:
@@ -74,11 +74,13 @@ class watching:
 
     def __enter__(self) -> None:
         stack = [torch._C._get_dispatch_stack_at(index) for index in range(torch._C._len_torch_dispatch_stack())]
-        self._has_pushed = not any(isinstance(mode, _Mode) and self._entry in mode.subscribers for mode in stack)
+        self._has_pushed = not any(
+            isinstance(mode, _DispatchMode) and self._entry in mode.subscribers for mode in stack
+        )
         if self._has_pushed:
-            self._replaced = _pop(None) if stack and isinstance(stack[-1], _Mode) else None
+            self._replaced = _pop(None) if stack and isinstance(stack[-1], _DispatchMode) else None
             others = stack[-1].subscribers if self._replaced else []
-            _push(_Mode(sorted([self._entry, *others], key=itemgetter(0))))
+            _push(_DispatchMode(sorted([self._entry, *others], key=itemgetter(0))))
 
     def __exit__(self, *exception: object) -> None:
         if self._has_pushed:

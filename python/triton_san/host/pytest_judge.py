@@ -54,7 +54,7 @@ def _fail(call: pytest.CallInfo[None], message: str) -> None:
         call.excinfo = pytest.ExceptionInfo.from_current()
 
 
-class Judge:
+class FindingsJudge:
     def __init__(self) -> None:
         self._chosen = settings.current()
         self._mailbox = mailbox.Mailbox(os.path.join(self._chosen.run_directory, f"{time.time_ns()}-{os.getpid()}"))

@@ -15,9 +15,9 @@ def pytest_configure(config: pytest.Config) -> None:
     )
     chosen = settings.current()
     if chosen.tool:
-        from triton_san.host.pytest_judge import Judge
+        from triton_san.host.pytest_judge import FindingsJudge
 
-        judge = Judge()
+        judge = FindingsJudge()
         config.pluginmanager.register(judge, "triton-san-judge")
         config.add_cleanup(judge.close)
         if chosen.smallest_cases:

@@ -11,14 +11,14 @@ from triton_san.ir.views import identity
 
 
 @dataclass(frozen=True)
-class Frame:
+class Location:
     function: str
     file: str
     line: int
     column: int
 
 
-Stack = tuple[Frame, ...]  # innermost first
+Stack = tuple[Location, ...]  # innermost first
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Op:
     name: str
     operands: list[Value] = field(default_factory=list)
     results: list[Value] = field(default_factory=list)
-    attributes: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)  # `attributes.py` has the keys
     stack: Stack = ()
     regions: list[Region] = field(default_factory=list)
     successors: list[Successor] = field(default_factory=list)

@@ -16,7 +16,7 @@ from triton_san.ir.core import Kernel, walk
 from triton_san.ir.rewrite import rewrite
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.function import Function
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.registry import EXPANSIONS
 from triton_san.lowering.flow.control import lower_region
 from triton_san.lowering.inspection.coverage import export_flags
@@ -61,7 +61,7 @@ def lower(kernel: Kernel, target: Target, uses: list[Use], taints: list[TaintOri
     module = ir.Module(context=ir.Context())
     function = Function(module, kernel, wraps, target)
     for index, parameter in enumerate(kernel.parameters):
-        function.define(parameter, Buffer(function.builder.offset(function.arguments, llvm.I64, index)))
+        function.define(parameter, StoredTile(function.builder.offset(function.arguments, llvm.I64, index)))
     with _room_to_recurse(kernel):
         lower_region(function, kernel.body, lambda _: function.builder.ret_void())
     sources = [

@@ -93,7 +93,7 @@ def _judge(run: _TunedLaunch) -> None:
                 recorder.report(checks.in_launch(facts, _finding(facts, writer, was_zero)))
 
 
-class _Watch:
+class _ResidueWatch:
     """Follows one tuner's launches, and what its hooks write between them."""
 
     def __init__(self, tuner: Any, arguments: dict[str, Any]) -> None:
@@ -133,7 +133,7 @@ class _Watch:
 @contextmanager
 def _judging(tuner: Any, arguments: dict[str, Any]) -> Iterator[None]:
     """Watches the block in which a tuner tries its configs and launches the one that it chose, and judges that one."""
-    watch, outer, _tuning.tuner = _Watch(tuner, arguments), getattr(_tuning, "tuner", None), tuner
+    watch, outer, _tuning.tuner = _ResidueWatch(tuner, arguments), getattr(_tuning, "tuner", None), tuner
     events.interpose(events.LaunchStage.WRITES, watch.see)
     try:
         with operators.watching(operators.OperatorStage.OBSERVERS, watch.see_operator):

@@ -9,7 +9,7 @@ from triton_san.explore.engine.variant import Variant
 
 
 @dataclass
-class Memory:
+class SearchMemory:
     """No finding is kept, only inputs: one that showed a finding always runs again."""
 
     witnesses: list[Variant] = field(default_factory=list)

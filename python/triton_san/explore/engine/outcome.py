@@ -6,7 +6,7 @@ from enum import Enum
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from triton_san.explore.engine.profile import Habits, LaunchProfile
+from triton_san.explore.engine.profile import LaunchProfile, WrittenHabits
 from triton_san.explore.engine.variant import Value
 from triton_san.report.finding import Finding
 
@@ -49,7 +49,7 @@ class Outcome:
     seconds: float = 0
     is_late: bool = False  # it seemed to hang
     call_sites: CallSites | None = None  # only for the test as written
-    habits: Habits = field(default_factory=Habits)  # likewise
+    habits: WrittenHabits = field(default_factory=WrittenHabits)  # likewise
     offers: list[tuple[str, Value]] = field(default_factory=list)  # changes that the code under test seems to take
     judged: "Judged | None" = None  # what its wide run made of the comparisons
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from triton_san.explore.engine import ties
 from triton_san.explore.engine.limits import Limits
-from triton_san.explore.engine.ties import Usage, root_of
+from triton_san.explore.engine.ties import ParameterUsage, root_of
 from triton_san.explore.engine.variant import Value, Variant, decode, encode, group_of
 
 Number = int | float
@@ -89,9 +89,9 @@ class Parameters:
         written: Mapping[str, Any],
         siblings: Sequence[Mapping[str, Any]],
         limits: Limits,
-        usage: Usage | None = None,
+        usage: ParameterUsage | None = None,
     ) -> None:
-        self.written, self.limits, self.usage = written, limits, usage or Usage()
+        self.written, self.limits, self.usage = written, limits, usage or ParameterUsage()
         self.leaves = _leaves(written)
         self.sets = [self.leaves, *map(_leaves, siblings)]
         self.originals = {subject: value for subject, value in self.leaves.items() if not isinstance(value, str)}

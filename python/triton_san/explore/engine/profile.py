@@ -13,7 +13,7 @@ SPAN, GRID, BYTES = "span", "grid", "bytes"
 
 
 @dataclass
-class Habits:
+class WrittenHabits:
     """What a test's own code did as written, which says what families of inputs can change anything."""
 
     arguments: dict[str, Any] = field(default_factory=dict)  # of its function, as plain data

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from triton_san.explore.engine.memory import Memory, is_settled
+from triton_san.explore.engine.memory import SearchMemory, is_settled
 from triton_san.explore.engine.outcome import Outcome, Verdict
 from triton_san.explore.engine.profile import SPAN, LaunchProfile
 from triton_san.explore.engine.reduction import reductions
@@ -76,10 +76,10 @@ class Search:
         families: Sequence[Family],
         run: Run,
         is_news: Callable[[Finding], bool],
-        memory: Memory | None = None,
+        memory: SearchMemory | None = None,
     ) -> None:
         self._context, self._families, self._run, self._is_news = context, families, run, is_news
-        self._memory = memory or Memory()
+        self._memory = memory or SearchMemory()
         self.outcomes: dict[Variant, Outcome] = {}  # of this run's own attempts
         self.recalled: dict[Variant, Outcome] = {}
         self.witnesses: dict[Hashable, Witness] = {}
@@ -233,13 +233,13 @@ class Search:
         while oldest and self.spent < share:
             self.attempt(oldest.pop(0), list(oldest))
 
-    def memory(self) -> Memory:
+    def memory(self) -> SearchMemory:
         """Returns what the next run should start from."""
         kept = {variant: one for variant, one in self._memory.outcomes.items() if variant not in self.outcomes}
         kept |= {variant: outcome for variant, outcome in self.outcomes.items() if is_settled(outcome)}
         undecided = (one for one in self._memory.witnesses if one in self.outcomes and not self.outcomes[one].ran)
         witnesses = [*(one.variant for one in self.witnesses.values()), *(one for one in undecided if one not in kept)]
-        return Memory(list(dict.fromkeys(witnesses)), kept)
+        return SearchMemory(list(dict.fromkeys(witnesses)), kept)
 
     def not_reached(self) -> list[Variant]:
         """The next variant of each strategy that the budget cut short."""

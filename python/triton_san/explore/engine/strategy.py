@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from triton_san.explore.engine.outcome import Outcome
 from triton_san.explore.engine.parameters import Parameters
-from triton_san.explore.engine.profile import Habits, LaunchProfile
+from triton_san.explore.engine.profile import LaunchProfile, WrittenHabits
 from triton_san.explore.engine.variant import Value, Variant
 
 _MOST_DELAY = 2
@@ -35,7 +35,7 @@ class SearchContext:
     parameters: Parameters
     reach: LaunchProfile
     memory: int = 0  # the card's, or 0 if there are no dry runs
-    habits: Habits = field(default_factory=Habits)
+    habits: WrittenHabits = field(default_factory=WrittenHabits)
 
     @property
     def compile_delay(self) -> float:

@@ -27,7 +27,7 @@ _WIDEST_HEAD, _MOST_HEADS, _WIDEST_MODEL = 512, 1024, 1 << 20
 
 
 @dataclass(frozen=True)
-class Usage:
+class ParameterUsage:
     """How a test uses its parameters. Names are without their indices: `shape`, and not `shape[1]`."""
 
     idle: Collection[str] = ()  # no kernel depends on them
@@ -88,7 +88,7 @@ def plausible_maximum(subject: str, tested: Mapping[str, list[float]]) -> float:
     return max(_WIDEST_MODEL, 2 * largest) if _MODEL_WIDTH.search(subject) else math.inf
 
 
-def find_multiples(sets: list[dict[str, int]], usage: Usage) -> list[tuple[str, str]]:
+def find_multiples(sets: list[dict[str, int]], usage: ParameterUsage) -> list[tuple[str, str]]:
     """Returns the pairs of sizes of which the first must stay a multiple of the second. `sets[0]` is the test's own."""
     heads = [subject for subject in sets[0] if counts_heads(subject)]
     pairs = dict.fromkeys([*usage.quotients, *((one, other) for one in heads for other in heads if one != other)])

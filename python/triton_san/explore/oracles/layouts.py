@@ -7,10 +7,10 @@ from typing import Any
 from triton_san.explore.oracles.replays import KeptCall, can_be_kept, launches_since, side_of
 from triton_san.hooks.arguments import tensors_in
 from triton_san.hooks.unseen import unseen
-from triton_san.host.wide.comparisons import Comparison, Side
+from triton_san.host.wide.comparisons import Comparison, Operand
 from triton_san.host.wide.session import WideRun
 from triton_san.host.wide.twins import is_plain
-from triton_san.host.wide.verdicts import Cause, Measurement
+from triton_san.host.wide.verdicts import FailureCause, Measurement
 from triton_san.report import comparisons as section
 
 _CALLS_KEPT = 3
@@ -42,7 +42,7 @@ class LayoutOracle:
 
         return lay_out(keep, *args, **kwargs)
 
-    def _results(self, call: KeptCall) -> list[Side]:
+    def _results(self, call: KeptCall) -> list[Operand]:
         """Its arguments count too, since some may be outputs."""
         args, kwargs = call.fresh_arguments()
         tensors = list(tensors_in((call.run(args, kwargs), args, kwargs)))
@@ -50,7 +50,7 @@ class LayoutOracle:
             tensors = [one for one in tensors if is_plain(one) and one.is_floating_point() and one.numel()]
         return [side_of(self._run, one) for one in tensors]
 
-    def _measure(self, pair: _Pair, ours: list[Side], theirs: list[Side]) -> list[Measurement]:
+    def _measure(self, pair: _Pair, ours: list[Operand], theirs: list[Operand]) -> list[Measurement]:
         return [
             Measurement(Comparison(pair.laid_out.site, mine, other, None, False, False), self._run.twins)
             for mine, other in zip(ours, theirs, strict=True)
@@ -69,7 +69,7 @@ class LayoutOracle:
                 may_differ = measured.is_random or measured.is_stepped or measured.has_ties
                 if measured.agrees or may_differ or judge.spoiler_among(measured.ours.lineage.launches):
                     continue
-                if measured.rule_on_failure().cause is Cause.WRONG:
+                if measured.rule_on_failure().cause is FailureCause.WRONG:
                     claim = "depends on the layout of the inputs, by more than rounding explains"
                     finding = judge.wrong_result(measured, claim, "with the test's own layout it is")
                     judge.findings += filter(None, [finding])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from triton_san.hooks.arguments import Args, Kwargs, map_tensors, tensors_in
 from triton_san.hooks.unseen import unseen
-from triton_san.host.wide.comparisons import Side
+from triton_san.host.wide.comparisons import Operand
 from triton_san.host.wide.randomness import RandomState
 from triton_san.host.wide.session import WideRun
 from triton_san.host.wide.twins import is_plain
@@ -53,9 +53,9 @@ class KeptCall:
         return self.function(*args, **kwargs)
 
 
-def side_of(run: WideRun, tensor: Tensor) -> Side:
+def side_of(run: WideRun, tensor: Tensor) -> Operand:
     with unseen():
-        return Side.of(run.twins, tensor, tensor.shape)
+        return Operand.of(run.twins, tensor, tensor.shape)
 
 
 def launches_since(run: WideRun, count: int) -> int:

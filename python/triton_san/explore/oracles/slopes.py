@@ -17,8 +17,8 @@ from torch import Tensor
 from triton_san.explore.oracles.replays import KeptCall, can_be_kept, launches_since, side_of
 from triton_san.hooks.arguments import Args, map_tensors
 from triton_san.hooks.unseen import unseen
-from triton_san.host.wide.comparisons import Side
-from triton_san.host.wide.judge import Baseline
+from triton_san.host.wide.comparisons import Operand
+from triton_san.host.wide.judge import WrittenResult
 from triton_san.host.wide.session import WideRun
 from triton_san.host.wide.verdicts import finite, norm
 from triton_san.launch.authors import Author
@@ -93,14 +93,14 @@ def _as_results(args: Args) -> Args:
     return map_tensors(lambda one: one.view_as(one).clone() if one.requires_grad and one.is_contiguous() else one, args)
 
 
-def _claimed(gradient: Side, change: Tensor) -> tuple[float, float]:
+def _claimed(gradient: Operand, change: Tensor) -> tuple[float, float]:
     """Returns the slope that a gradient gives, and the size that such a sum of its terms usually has."""
     with unseen():
         terms = finite(gradient.wide * change)
         return float(terms.sum()), norm(terms)
 
 
-def _first_wrong(slopes: _Slopes, gradient: Side, change: Tensor, error: float) -> tuple[int, float]:
+def _first_wrong(slopes: _Slopes, gradient: Operand, change: Tensor, error: float) -> tuple[int, float]:
     """Halves the elements until one is left. Returns it, and its true gradient."""
     first, end = 0, change.numel()
     while end - first > 1:
@@ -150,7 +150,7 @@ class SlopeOracle:
     def _after_backward(self, application: _Application, *_: object) -> None:
         application.launches = launches_since(self._run, application.launches_before_backward) or application.launches
 
-    def _gradients(self, application: _Application) -> Iterator[tuple[int, Side, Side]]:
+    def _gradients(self, application: _Application) -> Iterator[tuple[int, Operand, Operand]]:
         """Runs both passes again. Yields the position of each input that gets a gradient, itself, and that."""
         args, _ = application.call.fresh_arguments()
         wanted = {place: one for place, one in enumerate(args) if isinstance(one, Tensor) and one.requires_grad}
@@ -163,7 +163,7 @@ class SlopeOracle:
         sides = [None if one is None else side_of(self._run, one) for one in found]
         yield from ((place, inputs[place], one) for place, one in zip(inputs, sides, strict=True) if one)
 
-    def _finding(self, slopes: _Slopes, gradient: Side, element: int, expected: float) -> Finding | None:
+    def _finding(self, slopes: _Slopes, gradient: Operand, element: int, expected: float) -> Finding | None:
         application = slopes.application
         with unseen():
             index = [int(one) for one in torch.unravel_index(torch.tensor(element), gradient.wide.shape)]
@@ -212,7 +212,7 @@ class SlopeOracle:
                     self._finding(slopes, gradient, *_first_wrong(slopes, gradient, change, error)) if locates else None
                 )
 
-    def judge(self, vouched: int, baselines: Mapping[Hashable, Baseline] | None) -> None:
+    def judge(self, vouched: int, baselines: Mapping[Hashable, WrittenResult] | None) -> None:
         """`vouched` has the launches whose results a reference has judged. `baselines` is None for the written input.
 
         Where the reference agrees with a gradient that is no slope, the function is meant to be so.
@@ -234,7 +234,7 @@ class SlopeOracle:
                     )
                 continue
             if is_vouched:
-                judge.judged.baselines |= {key: Baseline(1, None)} if findings else {}
+                judge.judged.baselines |= {key: WrittenResult(1, None)} if findings else {}
                 continue
             judge.findings += filter(None, findings)
             judge.enter(application.call.site.stack, section.WRONG if findings else section.AGREES)

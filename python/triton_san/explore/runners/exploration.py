@@ -14,7 +14,7 @@ from triton_san.cards import card_for
 from triton_san.compile.keys import toolchain_key
 from triton_san.explore.engine import variant
 from triton_san.explore.engine.budget import Budget
-from triton_san.explore.engine.memory import Memory
+from triton_san.explore.engine.memory import SearchMemory
 from triton_san.explore.engine.outcome import Outcome, Verdict
 from triton_san.explore.engine.search import Search
 from triton_san.explore.engine.shrinking import score
@@ -139,7 +139,7 @@ class Exploration:
         context = SearchContext(rewritten.parameters, reach, card_memory, self.as_written.habits)
         known = {finding.identity for finding in self.as_written.findings}
         recall = None if chosen.input else self._recall(key)
-        memory = recall.load() if recall else Memory()
+        memory = recall.load() if recall else SearchMemory()
 
         def seconds_left() -> float:
             is_owed = chosen.input or len(self._search.outcomes) < len(memory.witnesses)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from triton_san.explore.engine.parameters import snapshot
-from triton_san.explore.engine.profile import Habits
+from triton_san.explore.engine.profile import WrittenHabits
 from triton_san.explore.inputs.draws import FILLERS, FLOAT_DRAWS, INTEGER_DRAWS, calling_frame
 from triton_san.explore.inputs.gradients import BACKWARD_CALLS
 from triton_san.explore.inputs.tables import intercept_randint
@@ -23,7 +23,7 @@ _MOST_SHAPES = 256
 
 class HabitWatcher:
     def __init__(self, test: CodeType) -> None:
-        self.habits, self._test = Habits(), test
+        self.habits, self._test = WrittenHabits(), test
         self._has_entered = False
         intercept_randint(test.co_filename, self._note_integer)
 

@@ -26,7 +26,7 @@ _PACKING = (ast.FloorDiv, ast.Mod, ast.LShift, ast.RShift, ast.BitAnd)
 _TAKES_AXES = ("transpose", "permute", "squeeze", "unsqueeze", "size", "stride", "flatten", "pow", "range", "print")
 
 
-class _Use(Enum):
+class _LiteralUse(Enum):
     SIZE = "size"  # of a new tensor
     FOLLOWS = "follows"  # it means the size that has its value, if there is one
     UNRELATED = "unrelated"
@@ -149,7 +149,7 @@ class LiteralSizes:
             elif not isinstance(self._scope.test, ast.Module) and (found := self._constant_for(node, shadowed)):
                 self._name_value(found[0], node, body, found[1])  # type: ignore[arg-type]
 
-    def _use_of(self, node: ast.expr, value: int, parents: Mapping[ast.AST, ast.AST]) -> _Use:
+    def _use_of(self, node: ast.expr, value: int, parents: Mapping[ast.AST, ast.AST]) -> _LiteralUse:
         part: ast.AST = node
         while isinstance(parent := parents.get(part), (ast.Tuple, ast.List)):
             part = parent
@@ -158,29 +158,31 @@ class LiteralSizes:
         if isinstance(call, ast.Call):
             name = source.callee_name(call)
             if name == "arange" and value <= _WORD_BITS:
-                return _Use.UNCLEAR
+                return _LiteralUse.UNCLEAR
             if part in shape_arguments(call):
                 return (
-                    _Use.FOLLOWS if name in ("view", "reshape", "expand", "randint") and value >= _SMALL else _Use.SIZE
+                    _LiteralUse.FOLLOWS
+                    if name in ("view", "reshape", "expand", "randint") and value >= _SMALL
+                    else _LiteralUse.SIZE
                 )
             if ties.is_no_input(keyword) or ties.is_no_input(name) or ties.is_tuning(keyword):
-                return _Use.UNRELATED
+                return _LiteralUse.UNRELATED
             is_about_axes = name in _TAKES_AXES or keyword in ("dim", "axis") or source.is_comparison(call)
             if value < _SMALL and name not in self._scope.helpers and not name[:1].isupper():
-                return _Use.UNRELATED if is_about_axes else _Use.UNCLEAR
-            return _Use.FOLLOWS
+                return _LiteralUse.UNRELATED if is_about_axes else _LiteralUse.UNCLEAR
+            return _LiteralUse.FOLLOWS
         if isinstance(getattr(parent, "op", None), _PACKING) and _SMALL <= value <= _WORD_BITS:
-            return _Use.UNCLEAR
+            return _LiteralUse.UNCLEAR
         if isinstance(parent, ast.Compare) and "shape" in ast.unparse(parent):
-            return _Use.FOLLOWS
-        return _Use.FOLLOWS if value >= _SMALL else _Use.UNRELATED
+            return _LiteralUse.FOLLOWS
+        return _LiteralUse.FOLLOWS if value >= _SMALL else _LiteralUse.UNRELATED
 
     def take_unnamed(self, named: Parameters, uses: SourceUsage) -> None:
         """All literals of one value change together. One that repeats a parameter's only value follows that."""
         nodes = self._scope.nodes
         parents = {child: node for node in nodes for child in ast.iter_child_nodes(node)}
         self._taken.update(node for table in uses.contents() for node in ast.walk(table))
-        found: dict[int, dict[ast.expr, _Use]] = defaultdict(dict)
+        found: dict[int, dict[ast.expr, _LiteralUse]] = defaultdict(dict)
         for node in nodes:
             value = literal_value(node) if isinstance(node, (ast.Constant, ast.BinOp)) else None
             is_free = node not in self._taken and not isinstance(parents.get(node), ast.UnaryOp)
@@ -192,11 +194,11 @@ class LiteralSizes:
                 subject for subject, tested in named.tested.items() if subject in named.sizes and {*tested} == {value}
             ]
             if value in named.sizes.values():
-                for node in (node for node, use in places.items() if use == _Use.SIZE and len(owners) == 1):
+                for node in (node for node, use in places.items() if use == _LiteralUse.SIZE and len(owners) == 1):
                     self._wrap(node, owners[0])
-            elif _Use.UNCLEAR not in places.values() and {*places.values()} != {_Use.UNRELATED}:
+            elif _LiteralUse.UNCLEAR not in places.values() and {*places.values()} != {_LiteralUse.UNRELATED}:
                 self.written.setdefault(LITERAL, {})[str(value)] = value
-                for node in (node for node, use in places.items() if use != _Use.UNRELATED):
+                for node in (node for node, use in places.items() if use != _LiteralUse.UNRELATED):
                     self._wrap(node, f"{LITERAL}[{value}]")
 
     def is_wrapped(self, node: ast.AST) -> bool:

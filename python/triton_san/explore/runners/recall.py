@@ -24,7 +24,7 @@ from triton_san import settings
 from triton_san.compile.keys import digest, toolchain_key
 from triton_san.compile.store import Store
 from triton_san.explore.engine import variant
-from triton_san.explore.engine.memory import Memory
+from triton_san.explore.engine.memory import SearchMemory
 
 _GROUP, _INPUTS, _OUTCOMES = "explored", "inputs.json", "outcomes.pickle"
 _OF_ONE_RUN = {"run_directory": "", "runtime_log": "", "explore_budget": None, "halt": False, "strict": False}
@@ -80,19 +80,21 @@ class Recall:
         self._store = Store(digest(_GROUP, *test, settings.current().subcommand))
         self._stamp = _stamp(files, facts)
 
-    def load(self) -> Memory:
+    def load(self) -> SearchMemory:
         if not (files := self._store.get_group(_GROUP)):
-            return Memory()
+            return SearchMemory()
         try:
             kept = json.loads(Path(files[_INPUTS]).read_bytes())
-            memory = Memory([replace(variant.parse(text), all_configs=tunes) for text, tunes in kept["witnesses"]])
+            memory = SearchMemory(
+                [replace(variant.parse(text), all_configs=tunes) for text, tunes in kept["witnesses"]]
+            )
             if kept["stamp"] == self._stamp:
                 memory.outcomes = pickle.loads(zlib.decompress(Path(files[_OUTCOMES]).read_bytes()))
         except (OSError, ValueError, LookupError):  # another release wrote it, or another process has replaced it
-            return Memory()
+            return SearchMemory()
         return memory
 
-    def save(self, memory: Memory) -> None:
+    def save(self, memory: SearchMemory) -> None:
         old = self._store.get_group(_GROUP) or {}
         inputs = {"stamp": self._stamp, "witnesses": [(str(one), one.all_configs) for one in memory.witnesses]}
         new = {

@@ -16,7 +16,7 @@ from typing import Any
 from triton_san.explore.engine.limits import Limits
 from triton_san.explore.engine.outcome import Outcome
 from triton_san.explore.engine.parameters import Parameters
-from triton_san.explore.engine.ties import Usage
+from triton_san.explore.engine.ties import ParameterUsage
 from triton_san.explore.engine.variant import LITERAL
 from triton_san.explore.inputs.layouts import CallSite
 from triton_san.explore.runners import source
@@ -174,7 +174,7 @@ def _find_parameters(scope: TestScope, given: Arguments, as_written: Outcome, li
     pinned |= {
         literal_value(one) for code in scope.made_earlier() for one in ast.walk(code) if isinstance(one, ast.Constant)
     }
-    usage = Usage(
+    usage = ParameterUsage(
         idle=idle - {*given.for_fixtures},
         floats=given.floats,
         selecting=uses.selecting(),
@@ -216,7 +216,7 @@ def rewrite(
     try:
         scope = TestScope(ast.parse(path.read_bytes()), None if is_script else place_of(test), theirs)
     except (OSError, SyntaxError, ValueError, KeyError):
-        usage = Usage(floats=given.floats, shapes=as_written.habits.shapes)
+        usage = ParameterUsage(floats=given.floats, shapes=as_written.habits.shapes)
         return Rewritten(Parameters(given.parameters, given.siblings, limits, usage))
     result = Rewritten(_find_parameters(scope, given, as_written, limits), functions=functions)
     bodies: dict[Place, Body] = {**scope.functions, place_of(test): scope.test}

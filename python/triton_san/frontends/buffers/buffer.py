@@ -11,12 +11,12 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 from triton_san.diagnosis.buffers import BufferFacts
-from triton_san.frontends.buffers.tiles import Axes, Axis, Tile, Tiles, axes_of, operation_for, shape_of
+from triton_san.frontends.buffers.tiles import Axes, Tile, TileAxis, Tiles, axes_of, operation_for, shape_of
 from triton_san.frontends.buffers.variables import Variable
 from triton_san.ir.types import Type
 from triton_san.ir.views import ALWAYS_ONE, ALWAYS_ZERO, axis_bits, bit_count
 
-Stretch = tuple[Axis | None, Tile]  # the axis that an index runs along, if any, and the scalar at which it starts
+Stretch = tuple[TileAxis | None, Tile]  # the axis that an index runs along, if any, and the scalar at which it starts
 
 
 def check_indices(tiles: Tiles, facts: BufferFacts, indices: Sequence[Tile], writes: bool) -> list[Tile]:
@@ -46,7 +46,7 @@ class Buffer:
 
     def __init__(self, tiles: Tiles, element: str, extents: Sequence[int], is_zeroed: bool = False) -> None:
         self.tiles, self.element, self.extents = tiles, element, tuple(extents)
-        self._dimensions = [Axis(extent) for extent in extents]
+        self._dimensions = [TileAxis(extent) for extent in extents]
         self._axes = tuple(axis for axis in self._dimensions if axis.extent > 1)
         self._shape = shape_of(self._axes)
         self._data = self._create(Type(element, self._shape), False)
@@ -69,7 +69,7 @@ class Buffer:
             lane = self.tiles.binary("add", lane, index)
         return self.tiles.convert(lane, "i32")
 
-    def _pairs(self, indices: Sequence[Tile]) -> list[tuple[Axis, Tile]]:
+    def _pairs(self, indices: Sequence[Tile]) -> list[tuple[TileAxis, Tile]]:
         return [(axis, index) for axis, index in zip(self._dimensions, indices, strict=True) if axis.extent > 1]
 
     def _stretches(self, indices: Sequence[Tile]) -> list[Stretch] | None:
@@ -146,7 +146,7 @@ class Buffer:
 
     def _last_writers(self, lane: Tile, axes: Axes) -> Tile:
         """For each element, the number of the last lane that reaches it. Negative if none does."""
-        numbers = self.tiles.position(Axis(math.prod(shape_of(axes))))
+        numbers = self.tiles.position(TileAxis(math.prod(shape_of(axes))))
         return self._scatter("max", lane, Tile(self.tiles.reshape(numbers.value, shape_of(axes)), axes), axes)[0]
 
     def write(self, indices: Sequence[Tile], value: Tile) -> None:

@@ -20,7 +20,7 @@ _serial_numbers = itertools.count()
 
 
 @dataclass(frozen=True, order=True)
-class Axis:
+class TileAxis:
     """A tile has its axes in the order in which they were made. The lanes past `extent` are padding."""
 
     serial: int = field(default_factory=lambda: next(_serial_numbers), init=False)
@@ -31,7 +31,7 @@ class Axis:
         return 1 << max(self.extent - 1, 0).bit_length()
 
 
-Axes = tuple[Axis, ...]
+Axes = tuple[TileAxis, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class Tile:
     unsigned: bool = False
     bounds: tuple[Any, Any] | None = None  # the least and the most in any lane but padding
     multiple: int = 1  # a power of two that divides every lane
-    ramp: tuple[Axis, Tile] | None = None  # it is the position along the axis, plus a scalar
+    ramp: tuple[TileAxis, Tile] | None = None  # it is the position along the axis, plus a scalar
 
     @property
     def element(self) -> str:
@@ -60,11 +60,11 @@ class Tile:
         return self.bounds is not None and least <= self.bounds[0] and self.bounds[1] <= most
 
 
-def shape_of(axes: Iterable[Axis]) -> tuple[int, ...]:
+def shape_of(axes: Iterable[TileAxis]) -> tuple[int, ...]:
     return tuple(axis.size for axis in axes)
 
 
-def axes_of(tiles: Iterable[Tile], *more: Axis) -> Axes:
+def axes_of(tiles: Iterable[Tile], *more: TileAxis) -> Axes:
     return tuple(sorted({axis for tile in tiles for axis in tile.axes}.union(more)))
 
 
@@ -160,7 +160,7 @@ class Tiles(Builder):
     def like(self, tile: Tile, number: Tile | float) -> Tile:
         return number if isinstance(number, Tile) else self.number(tile.element, number, tile.unsigned)
 
-    def position(self, axis: Axis) -> Tile:
+    def position(self, axis: TileAxis) -> Tile:
         zero = self.number("i32", 0)
         if axis.extent == 1:
             return zero
@@ -306,7 +306,7 @@ class Tiles(Builder):
 
     # Across lanes
 
-    def unpadded(self, axes: Iterable[Axis]) -> list[Tile]:
+    def unpadded(self, axes: Iterable[TileAxis]) -> list[Tile]:
         padded = [axis for axis in axes if axis.extent != axis.size]
         return [self.test("lt", replace(self.position(axis), bounds=None), axis.extent) for axis in padded]
 
@@ -318,19 +318,19 @@ class Tiles(Builder):
         least, most = (-math.inf, math.inf) if tile.is_float else range_of(tile.element, tile.unsigned)
         return self.like(tile, {"max": least, "min": most, "and": -1, "mul": 1}.get(name, 0))
 
-    def _along(self, kind: str, name: str, tile: Tile, axis: Axis, axes: Axes, **attributes: Any) -> Tile:
+    def _along(self, kind: str, name: str, tile: Tile, axis: TileAxis, axes: Axes, **attributes: Any) -> Tile:
         whole = self.widened(self.choose(self.all_of(self.unpadded([axis])), tile, self.identity(name, tile)), (axis,))
         type, number = whole.value.type.with_shape(shape_of(axes)), whole.axes.index(axis)
         value = self.fold(kind, operation_for(name, tile), whole.value, type, axis=number, **attributes)
         return Tile(value, axes, tile.unsigned)
 
-    def reduce(self, name: str, tile: Tile, axes: Iterable[Axis]) -> Tile:
+    def reduce(self, name: str, tile: Tile, axes: Iterable[TileAxis]) -> Tile:
         for axis in axes:
             rest = tuple(other for other in tile.axes if other != axis)
             tile = self._along("tile.reduce", name, tile, axis, rest) if axis.extent > 1 else tile
         return tile
 
-    def scan(self, name: str, tile: Tile, axis: Axis, reverse: bool) -> Tile:
+    def scan(self, name: str, tile: Tile, axis: TileAxis, reverse: bool) -> Tile:
         if axis.extent == 1:
             return tile
         return self._along("tile.scan", name, tile, axis, axes_of([tile], axis), reverse=reverse)

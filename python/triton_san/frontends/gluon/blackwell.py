@@ -10,7 +10,7 @@ from triton_san.abi import Async
 from triton_san.frontends.buffers.tiles import Tile
 from triton_san.frontends.gluon.mbarriers import on_barrier
 from triton_san.frontends.gluon.shared import axes_for, scalar
-from triton_san.frontends.gluon.step import Results, Step, rule
+from triton_san.frontends.gluon.step import Results, Translator, rule
 from triton_san.ir.core import Op, UnsupportedError, Value
 from triton_san.ir.types import BOOL
 
@@ -20,14 +20,14 @@ _LEAST = 1  # of `redOp`
 
 
 @rule("ttng.tmem_subslice")
-def _slice(step: Step, op: Op) -> Value:
+def _slice(step: Translator, op: Op) -> Value:
     shared = step.shared(0)
     starts = [0] * len(shared.view.type.shape)
     starts[op.attributes.get("dim", -1)] = op.attributes["N" if "N" in op.attributes else "offset"]
     return shared.moved([step.number("i32", start) for start in starts]).value
 
 
-def _extremes(step: Step, op: Op, loaded: Value) -> Value:
+def _extremes(step: Translator, op: Op, loaded: Value) -> Value:
     """Of each row, for `load_min` and `load_max`."""
     values = step.apply("math.absf", loaded) if op.attributes.get("abs") else loaded
     name = "min" if op.attributes["redOp"] == _LEAST else "max"
@@ -36,7 +36,7 @@ def _extremes(step: Step, op: Op, loaded: Value) -> Value:
 
 
 @rule("ttng.tmem_load")
-def _load(step: Step, op: Op) -> Results:
+def _load(step: Translator, op: Op) -> Results:
     loaded = step.load(0)
     return [
         loaded,
@@ -45,14 +45,14 @@ def _load(step: Step, op: Op) -> Results:
 
 
 @rule("ttng.tmem_store")
-def _store(step: Step, op: Op) -> Results:
+def _store(step: Translator, op: Op) -> Results:
     with step.under(*step.flags(op.operands[-1:])):
         step.store(step.shared(0), op.operands[-2])
     return step.tokens()
 
 
 @rule("ttng.tmem_copy")
-def _copy(step: Step, op: Op) -> Results:
+def _copy(step: Translator, op: Op) -> Results:
     source, target = step.shared(0), step.shared(1)
     if source.view.type != target.view.type:
         raise UnsupportedError("a tcgen05_copy between two shapes or types", op.stack)
@@ -60,7 +60,7 @@ def _copy(step: Step, op: Op) -> Results:
     return on_barrier(step.shared(2), Async.ARRIVE_AFTER_TENSOR_CORE, 1) if op.operands[2:] else []
 
 
-def _accumulate(step: Step, op: Op, product: Callable[[Value, Value, Value], Value]) -> Results:
+def _accumulate(step: Translator, op: Op, product: Callable[[Value, Value, Value], Value]) -> Results:
     """The last operands are `use_acc`, the predicate, the barriers and a predicate for each of them."""
     count = op.attributes["operandSegmentSizes"][-1]
     first = len(op.operands) - 2 * count
@@ -80,12 +80,12 @@ def _accumulate(step: Step, op: Op, product: Callable[[Value, Value, Value], Val
 
 
 @rule("ttng.tc_gen5_mma")
-def _multiply(step: Step, op: Op) -> Results:
+def _multiply(step: Translator, op: Op) -> Results:
     return _accumulate(step, op, lambda *operands: step.apply("tile.dot", *operands))
 
 
 @rule("ttng.tc_gen5_mma_scaled")
-def _multiply_scaled(step: Step, op: Op) -> Results:
+def _multiply_scaled(step: Translator, op: Op) -> Results:
     def product(left: Value, right: Value, total: Value) -> Value:
         first = sum(op.attributes["operandSegmentSizes"][:4])
         scales = [step.load(position, Async.TENSOR_CORE_READ) for position in (first, first + 1)]

@@ -6,7 +6,7 @@ from triton_san.abi import Async
 from triton_san.frontends.buffers.events import announce
 from triton_san.frontends.buffers.tiles import Tile
 from triton_san.frontends.gluon.shared import Shared, scalar
-from triton_san.frontends.gluon.step import Results, Step, rule
+from triton_san.frontends.gluon.step import Results, Translator, rule
 from triton_san.ir.core import Op
 
 
@@ -16,7 +16,7 @@ def on_barrier(barrier: Shared, event: Async, *operands: Tile | int) -> Results:
     return []
 
 
-def _if_chosen(step: Step, event: Async, *operands: Tile | int) -> Results:
+def _if_chosen(step: Translator, event: Async, *operands: Tile | int) -> Results:
     with step.under(*step.flags(step.source.operands[1:])):
         return on_barrier(step.shared(0), event, *operands)
 
@@ -30,7 +30,7 @@ rule("ttng.tc_gen5_commit")(lambda step, op: _if_chosen(step, Async.ARRIVE_AFTER
 
 
 @rule("ttng.async_copy_mbarrier_arrive")
-def _arrive_after_copies(step: Step, op: Op) -> Results:
+def _arrive_after_copies(step: Translator, op: Op) -> Results:
     """Each thread arrives. Unless told otherwise, it first adds one to the arrivals that are awaited."""
     arrivals = op.attributes["threads"] if "noIncrement" in op.attributes else 0
     return _if_chosen(step, Async.ARRIVE_AFTER_COPIES, arrivals)

@@ -12,7 +12,7 @@ from triton_san.frontends.buffers.events import announce
 from triton_san.frontends.buffers.tiles import Axes, Tile
 from triton_san.frontends.gluon.descriptors import access
 from triton_san.frontends.gluon.shared import Shared, allocate, axes_for, scalar
-from triton_san.frontends.gluon.step import Results, Step, rule
+from triton_san.frontends.gluon.step import Results, Translator, rule
 from triton_san.frontends.gluon.views import ALLOCATIONS
 from triton_san.ir.core import Op, UnsupportedError, Value
 
@@ -32,13 +32,13 @@ rule("ttg.local_load")(lambda step, op: step.load(0))
 
 
 @rule("ttng.fence_async_shared")
-def _fence(step: Step, op: Op) -> Results:
+def _fence(step: Translator, op: Op) -> Results:
     announce(step, Async.FENCE_SHARED)
     return []
 
 
 @rule(*ALLOCATIONS)
-def _allocate(step: Step, op: Op) -> Results:
+def _allocate(step: Translator, op: Op) -> Results:
     view = op.attributes["view"]
     if not view.storage.exists_throughout:
         allocate(step, view.storage)
@@ -49,20 +49,20 @@ def _allocate(step: Step, op: Op) -> Results:
 
 
 @rule("ttg.memdesc_index", "ttg.memdesc_subslice")
-def _move_start(step: Step, op: Op) -> Value:
+def _move_start(step: Translator, op: Op) -> Value:
     given = op.attributes.get("offsets")
     indices = [step.number("i32", index) for index in given] if given else [scalar(step, op.operands[1])]
     return step.shared(0).moved(indices).value
 
 
 @rule("ttg.local_store")
-def _store(step: Step, op: Op) -> Results:
+def _store(step: Translator, op: Op) -> Results:
     step.store(step.shared(1), op.operands[0])
     return []
 
 
 @contextmanager
-def _indexed(step: Step, given: Value, axes: Axes, event: Async) -> Iterator[list[Tile]]:
+def _indexed(step: Translator, given: Value, axes: Axes, event: Async) -> Iterator[list[Tile]]:
     shared, axis = step.shared(0), step.source.attributes["axis"]
     indices = [Tile(given, axes) if number == axis else step.position(one) for number, one in enumerate(axes)]
     facts = replace(shared.view.storage.facts, shape=shared.view.type.shape)
@@ -74,14 +74,14 @@ def _indexed(step: Step, given: Value, axes: Axes, event: Async) -> Iterator[lis
 
 
 @rule("ttg.local_gather")
-def _gather(step: Step, op: Op) -> Value:
+def _gather(step: Translator, op: Op) -> Value:
     axes = axes_for(op.result.type.shape)
     with _indexed(step, op.operands[1], axes, Async.READ) as indices:
         return step.shared(0).gather(indices, axes)
 
 
 @rule("ttg.local_scatter", "ttg.local_atomic_scatter_rmw")
-def _scatter(step: Step, op: Op) -> Results:
+def _scatter(step: Translator, op: Op) -> Results:
     axes, kind = axes_for(op.operands[1].type.shape), op.attributes.get("atomic_rmw_op")
     values = Tile(op.operands[1], axes, kind in _UNSIGNED_UPDATES)
     if op.results and kind not in _UPDATES:
@@ -94,7 +94,7 @@ def _scatter(step: Step, op: Op) -> Results:
 
 
 @rule("ttg.async_copy_global_to_local")
-def _copy(step: Step, op: Op) -> Results:
+def _copy(step: Translator, op: Op) -> Results:
     pointer, _, *rest = op.operands
     shared = step.shared(1)
     named = {"pointer": pointer, **dict(zip(("mask", "other"), rest, strict=False))}
@@ -110,20 +110,20 @@ def _copy(step: Step, op: Op) -> Results:
 
 
 @rule("ttg.async_commit_group")
-def _commit(step: Step, op: Op) -> Results:
+def _commit(step: Translator, op: Op) -> Results:
     announce(step, Async.COMMIT_COPIES)
     return step.tokens()
 
 
 @rule(*_WAITS)
-def _wait(step: Step, op: Op) -> Results:
+def _wait(step: Translator, op: Op) -> Results:
     event, attribute = _WAITS[op.name]
     announce(step, event, op.attributes[attribute])
     return op.operands if event == Async.WAIT_FOR_PRODUCTS else step.tokens()
 
 
 @rule("ttng.warp_group_dot")
-def _product(step: Step, op: Op) -> Value:
+def _product(step: Translator, op: Op) -> Value:
     factors = [
         step.load(side, Async.MULTIPLY) if op.attributes["shared"][side] else op.operands[side] for side in (0, 1)
     ]

@@ -12,7 +12,7 @@ from triton_san.abi import Async
 from triton_san.frontends.buffers.buffer import Buffer, check_indices
 from triton_san.frontends.buffers.events import BUFFER_SHIFT, announce
 from triton_san.frontends.buffers.memory import MemoryBuffer
-from triton_san.frontends.buffers.tiles import Axes, Axis, Tile, Tiles, shape_of
+from triton_san.frontends.buffers.tiles import Axes, Tile, TileAxis, Tiles, shape_of
 from triton_san.frontends.gluon.views import Storage, View
 from triton_san.ir.core import Value, constant_of
 from triton_san.ir.types import Type
@@ -25,7 +25,7 @@ def scalar(tiles: Tiles, value: Value) -> Tile:
 
 
 def axes_for(shape: Sequence[int]) -> Axes:
-    return tuple(map(Axis, shape))
+    return tuple(map(TileAxis, shape))
 
 
 def allocate(tiles: Tiles, storage: Storage) -> None:
@@ -110,7 +110,7 @@ class Shared:
         if (order := self._order()) is None:
             axes = axes_for(shape)
             return self.gather(list(map(tiles.position, axes)), axes)
-        row = Axis(math.prod(shape))
+        row = TileAxis(math.prod(shape))
         flat = self._read(self._parts(tiles.position(row), row.size), (row,))
         return tiles.arrange(flat, shape, [order.index(bit) for bit in range(len(order))])
 
@@ -119,7 +119,7 @@ class Shared:
         if (order := self._order()) is None:
             axes = axes_for(shape)
             return self.scatter(list(map(tiles.position, axes)), Tile(value, axes))
-        row = Axis(math.prod(shape))
+        row = TileAxis(math.prod(shape))
         axes = (row,) * (row.extent > 1)
         self._write(self._parts(tiles.position(row), row.size), Tile(tiles.arrange(value, shape_of(axes), order), axes))
 

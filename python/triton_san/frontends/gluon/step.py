@@ -16,7 +16,7 @@ from triton_san.ir.types import BOOL
 Results = Value | Sequence[Value] | None
 
 
-class Step(Tiles):
+class Translator(Tiles):
     """Builds the translation of one operation after another.
 
     The operation has the attributes `threads`, of its partition; `shared`, the view that each operand is or None; and
@@ -57,9 +57,9 @@ class Step(Tiles):
             shared.store(value)
 
 
-Rule = TypeVar("Rule", bound=Callable[[Step, Op], Results])
+Rule = TypeVar("Rule", bound=Callable[[Translator, Op], Results])
 
-RULES: dict[str, Callable[[Step, Op], Results]] = {}
+RULES: dict[str, Callable[[Translator, Op], Results]] = {}
 
 
 def rule(*names: str) -> Callable[[Rule], Rule]:

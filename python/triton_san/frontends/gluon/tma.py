@@ -5,7 +5,7 @@ from collections.abc import Callable
 from triton_san.abi import Async, Operation
 from triton_san.frontends.buffers.events import announce
 from triton_san.frontends.gluon.mbarriers import on_barrier
-from triton_san.frontends.gluon.step import Results, Step, rule
+from triton_san.frontends.gluon.step import Results, Translator, rule
 from triton_san.ir.core import Op, UnsupportedError, Value
 
 _REDUCTIONS = {1: Operation.ADD, 6: Operation.AND, 7: Operation.OR, 8: Operation.XOR}
@@ -14,7 +14,7 @@ _FLOAT_ADDS = {"f16": Operation.ADD_HALF, "bf16": Operation.ADD_BRAIN_FLOAT}
 rule("tt.make_tensor_descriptor")(lambda step, op: step.tokens())
 
 
-def _load(step: Step, read: Callable[[], Value | None]) -> Results:
+def _load(step: Translator, read: Callable[[], Value | None]) -> Results:
     barrier, shared = step.shared(-3), step.shared(-2)
     type = shared.view.type
     with step.under(*step.flags(step.source.operands[-1:])):
@@ -27,7 +27,7 @@ def _load(step: Step, read: Callable[[], Value | None]) -> Results:
 
 
 @rule("ttng.async_tma_copy_global_to_local")
-def _load_block(step: Step, op: Op) -> Results:
+def _load_block(step: Translator, op: Op) -> Results:
     descriptor, starts = step.descriptor, op.operands[1:-3]
     if len(starts) != len(descriptor.block.shape):
         raise UnsupportedError("TMA's im2col mode", op.stack)
@@ -35,12 +35,12 @@ def _load_block(step: Step, op: Op) -> Results:
 
 
 @rule("ttng.async_tma_gather")
-def _gather(step: Step, op: Op) -> Results:
+def _gather(step: Translator, op: Op) -> Results:
     return _load(step, lambda: step.descriptor.access(step, Operation.LOAD, op.operands[1:3]))
 
 
 @rule("ttng.async_tma_copy_local_to_global", "ttng.async_tma_reduce", "ttng.async_tma_scatter")
-def _store(step: Step, op: Op) -> Results:
+def _store(step: Translator, op: Op) -> Results:
     value, operation = step.load(-1, Async.STORE_TENSOR), Operation.STORE
     if "kind" in op.attributes:
         if op.attributes["kind"] not in _REDUCTIONS:

@@ -7,7 +7,7 @@ from triton_san.frontends.gluon.barriers import insert_barriers
 from triton_san.frontends.gluon.descriptors import Descriptor, expand_parameters
 from triton_san.frontends.gluon.partitions import count_threads
 from triton_san.frontends.gluon.shared import allocate
-from triton_san.frontends.gluon.step import RULES, Results, Step
+from triton_san.frontends.gluon.step import RULES, Results, Translator
 from triton_san.frontends.gluon.views import ALLOCATIONS, find_views, is_view
 from triton_san.ir.core import Builder, Kernel, Op, UnsupportedError, walk
 from triton_san.ir.rewrite import rewrite
@@ -30,7 +30,7 @@ def translate(kernel: Kernel, warps: int, blocks: int) -> None:
         own_views = [views.get(value) for value in op.operands]
         op.attributes.update(threads=threads[op], shared=own_views, view=views.get(op.result) if op.results else None)
     opening: list[Op] = []
-    step = Step(opening, kernel.stack)
+    step = Translator(opening, kernel.stack)
     for storage in dict.fromkeys(view.storage for view in views.values() if view.storage.exists_throughout):
         allocate(step, storage)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial, reduce
 
-from triton_san.frontends.buffers.tiles import Axis, Tile
+from triton_san.frontends.buffers.tiles import Tile, TileAxis
 from triton_san.frontends.tilelang.context import Context, NeedsThreads
 
 Body = Callable[[list[Tile]], None]  # it is given the position on each axis
@@ -49,7 +49,7 @@ def _all_at_once(context: Context, extents: Sequence[Tile], body: Body) -> None:
         raise NeedsThreads
     if any(extent.lies_in(-_MOST_LANES, 0) for extent in extents):
         return
-    axes = [Axis(extent.bounds[1] if extent.bounds else 0) for extent in extents]
+    axes = [TileAxis(extent.bounds[1] if extent.bounds else 0) for extent in extents]
     positions = [
         context.convert(context.position(axis), extent.element) for axis, extent in zip(axes, extents, strict=True)
     ]

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn, TypeVar
 
 from triton_san.abi import Async
-from triton_san.frontends.buffers.tiles import Axes, Axis, Tile, Tiles
+from triton_san.frontends.buffers.tiles import Axes, Tile, TileAxis, Tiles
 from triton_san.frontends.tilelang.barriers import Barriers
 from triton_san.frontends.tilelang.dtypes import DType, parse_dtype
-from triton_san.frontends.tilelang.partitions import Plan
+from triton_san.frontends.tilelang.partitions import PartitionPlan
 from triton_san.frontends.tilelang.sources import Sources, chain_of
 from triton_san.ir.core import Block, UnsupportedError, Value
 from triton_san.ir.types import Type
@@ -58,7 +58,9 @@ class Lessons:
 
 
 class Context(Tiles):
-    def __init__(self, thread_shape: Sequence[int], plan: Plan, lessons: Lessons, barriers: Barriers | None) -> None:
+    def __init__(
+        self, thread_shape: Sequence[int], plan: PartitionPlan, lessons: Lessons, barriers: Barriers | None
+    ) -> None:
         super().__init__([], ())
         self.lessons, self.barriers = lessons, barriers  # there are barriers only if they are to be checked
         self.sources = Sources()
@@ -88,7 +90,7 @@ class Context(Tiles):
 
     def enter(self, partition: range) -> None:
         """Starts on the code of a partition, which has these threads."""
-        self.partition, self.threads = partition, Axis(len(partition))
+        self.partition, self.threads = partition, TileAxis(len(partition))
         self.executors: Axes = (self.threads,) * (self.threads.extent > 1)  # a statement runs once for each of these
         self._reached: list[tuple[str, int]] | None = None
 

@@ -11,7 +11,7 @@ from triton_san.abi import NEEDS_NO_FENCE, Async
 from triton_san.diagnosis.buffers import BufferFacts
 from triton_san.frontends.buffers.buffer import Buffer
 from triton_san.frontends.buffers.events import BUFFER_SHIFT, announce
-from triton_san.frontends.buffers.tiles import Axis, Tile, axes_of
+from triton_san.frontends.buffers.tiles import Tile, TileAxis, axes_of
 from triton_san.frontends.tilelang.context import Context, Node
 
 _NAMED_BARRIERS = 16  # that a GPU has; ours for a range of threads are numbered after them
@@ -77,7 +77,7 @@ def _boxes(context: Context, buffer: Buffer, indices: Sequence[Tile]) -> Iterato
         for box in itertools.product(*filter(None, pieces)):
             varying = 0
             for (_, size), extent in zip(box, buffer.extents, strict=True):
-                varying = varying * Axis(extent).size + size - 1
+                varying = varying * TileAxis(extent).size + size - 1
             yield buffer.lane_of([start for start, _ in box]), varying
         return
     lane = buffer.lane_of(indices)

@@ -4,7 +4,7 @@ import re
 from functools import partial
 
 from triton_san.abi import Async
-from triton_san.frontends.buffers.tiles import Axis, Tile
+from triton_san.frontends.buffers.tiles import Tile, TileAxis
 from triton_san.frontends.tilelang import memory
 from triton_san.frontends.tilelang.context import Context, Node, constant, kind_of, rule
 from triton_san.frontends.tilelang.tile_operations import multiply_add
@@ -61,7 +61,7 @@ def _multiply(context: Context, call: Node) -> None:
         context.refuse(f"T.ptx_mma of the shape {shape}, with a {a_order}-major and a {b_order}-major operand")
     add, multiply, divide, remainder = (partial(context.binary, name) for name in ("add", "mul", "div", "rem"))
     axes = warps, rows, depth, columns = tuple(
-        map(Axis, (context.threads.extent // WARP, *map(int, sizes.groups()), 8))
+        map(TileAxis, (context.threads.extent // WARP, *map(int, sizes.groups()), 8))
     )
     first = multiply(context.position(warps), WARP)
 
@@ -69,9 +69,9 @@ def _multiply(context: Context, call: Node) -> None:
         data, offset = call.args[6 + 2 * operand], context.evaluate(call.args[7 + 2 * operand])
         return memory.place_in(context, data, add(offset, slot))
 
-    def gather(operand: int, outer: Axis, inner: Axis, packed: int) -> Tile:
+    def gather(operand: int, outer: TileAxis, inner: TileAxis, packed: int) -> Tile:
         """A quad holds a run of `inner` in turns of `packed` elements. `outer` goes on by quads, and then by slots."""
-        slots = Axis(outer.extent * inner.extent // WARP)
+        slots = TileAxis(outer.extent * inner.extent // WARP)
         held = memory.load(context, element(operand, context.position(slots)))
         down, along = context.position(outer), context.position(inner)
         owner = add(add(first, multiply(remainder(down, _ROWS), _QUAD)), remainder(divide(along, packed), _QUAD))
@@ -83,7 +83,7 @@ def _multiply(context: Context, call: Node) -> None:
     packed = max(_REGISTER_BITS // context.dtype(element(0, context.number("i32", 0)).buffer).bits, 1)
     left, right = gather(0, rows, depth, packed), gather(1, columns, depth, packed)
     product = multiply_add(context, left, right, gather(2, rows, columns, 2), axes)
-    slots = Axis(rows.extent * columns.extent // WARP)
+    slots = TileAxis(rows.extent * columns.extent // WARP)
     own, slot = thread(context), context.position(slots)
     row = add(divide(remainder(own, WARP), _QUAD), multiply(divide(slot, 2), _ROWS))
     column = add(multiply(remainder(own, _QUAD), 2), remainder(slot, 2))

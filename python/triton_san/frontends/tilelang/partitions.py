@@ -30,7 +30,7 @@ _DIVISORS = {"tl.get_warp_idx": WARP_SIZE, "tl.get_warp_idx_sync": WARP_SIZE, "t
 
 
 @dataclass(frozen=True)
-class Plan:
+class PartitionPlan:
     """A kernel with none of Hopper's raw instructions has one partition, and isn't `asynchronous`."""
 
     partitions: list[range]
@@ -86,10 +86,10 @@ class _ThreadValues:
         return self.known.get(node) if kind == "Var" else None
 
 
-def plan_partitions(launch: Any, thread_shape: Sequence[int]) -> Plan:
+def plan_partitions(launch: Any, thread_shape: Sequence[int]) -> PartitionPlan:
     count, calls = math.prod(thread_shape), _calls(launch)
     if not any(_name_of(call) in _RAW for call in calls):
-        return Plan([range(count)])
+        return PartitionPlan([range(count)])
     values, takers, cuts = _ThreadValues(thread_shape), {}, {0, count}
     for statement in statements(launch):
         values.learn(statement)
@@ -103,4 +103,4 @@ def plan_partitions(launch: Any, thread_shape: Sequence[int]) -> Plan:
                 cuts |= {edge - edge % WARP_SIZE, min(edge + -edge % WARP_SIZE, count)}
     products = (call.args[2] for call in calls if _name_of(call) == "tl.tileop.wgmma_gemm")
     accumulators = frozenset((one.args[0] if _name_of(one) else one).buffer.data for one in products)
-    return Plan([range(*ends) for ends in itertools.pairwise(sorted(cuts))], True, takers, accumulators)
+    return PartitionPlan([range(*ends) for ends in itertools.pairwise(sorted(cuts))], True, takers, accumulators)

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from triton_san.ir.core import Frame, SourceFunction, Stack
+from triton_san.ir.core import Location, SourceFunction, Stack
 
 Chain = tuple[tuple[str, int], ...]  # files and lines, innermost first
 
@@ -64,11 +64,11 @@ class Sources:
         self._library = os.path.dirname(str(sys.modules["tilelang"].__file__)) + os.sep
         self._functions: dict[tuple[str, int], SourceFunction | None] = {}
 
-    def _frame(self, file: str, line: int) -> Frame:
+    def _frame(self, file: str, line: int) -> Location:
         if (file, line) not in self._functions:
             self._functions[file, line] = _function_at(file, line)
         function, text = self._functions[file, line], linecache.getline(file, line)
-        return Frame(function.name if function else "<unknown>", file, line, len(text) - len(text.lstrip()) + 1)
+        return Location(function.name if function else "<unknown>", file, line, len(text) - len(text.lstrip()) + 1)
 
     def stack(self, chain: Iterable[tuple[str, int]]) -> Stack:
         return tuple(self._frame(file, line) for file, line in chain if not file.startswith(self._library))

@@ -9,7 +9,7 @@ from functools import partial
 from tvm.tirx import IntImm
 
 from triton_san.abi import Async, Touch
-from triton_san.frontends.buffers.tiles import Axes, Axis, Tile
+from triton_san.frontends.buffers.tiles import Axes, Tile, TileAxis
 from triton_san.frontends.tilelang import memory
 from triton_san.frontends.tilelang.collectives import in_parallel, one_by_one, together
 from triton_san.frontends.tilelang.context import Context, NeedsThreads, Node, constant, kind_of, rule
@@ -57,16 +57,16 @@ class Region:
             context.refuse(f"a tile operation whose region of `{self.buffer.name}` has another rank than the other's")
         return self.at(context, dict(zip(self.long_axes, positions, strict=True)), is_clipped)
 
-    def over(self, context: Context, axes: Sequence[Axis]) -> BufferElement:
+    def over(self, context: Context, axes: Sequence[TileAxis]) -> BufferElement:
         """The axes are its last ones."""
         first = len(self.extents) - len(axes)
         return self.at(context, {first + i: context.position(axis) for i, axis in enumerate(axes) if axis.extent > 1})
 
-    def make_axes(self, context: Context) -> list[Axis]:
+    def make_axes(self, context: Context) -> list[TileAxis]:
         extents = [context.evaluate(extent).number for extent in self.extents]
         if None in extents:
             context.refuse(f"a tile operation on a region of `{self.buffer.name}` whose shape isn't constant")
-        return [Axis(extent) for extent in extents]
+        return [TileAxis(extent) for extent in extents]
 
 
 def each_element(context: Context, regions: Sequence[Region], body: Callable[[list[Tile]], None]) -> None:
@@ -190,7 +190,7 @@ def _product(context: Context, call: Node) -> None:
         context.refuse(f"T.{raw[0].removeprefix('is_')}_gemm, which is a raw instruction of Blackwell's")
 
     def multiply() -> None:
-        rows, depth, columns = axes = Axis(m), Axis(k), Axis(n)
+        rows, depth, columns = axes = TileAxis(m), TileAxis(k), TileAxis(n)
         sides = (a, (rows, depth), transposes_a), (b, (depth, columns), transposes_b)
         left, right = (
             memory.load(context, region.over(context, own[::-1] if is_transposed else own), Touch.READ_BY_ALL)
@@ -246,7 +246,7 @@ def _scan(context: Context, call: Node) -> None:
 
 @rule("tl.any_of", "tl.all_of")
 def _test_elements(context: Context, call: Node) -> Tile:
-    load, axis = call.args[0].args[0], Axis(context.evaluate(call.args[1]).number)
+    load, axis = call.args[0].args[0], TileAxis(context.evaluate(call.args[1]).number)
     place = memory.locate(context, load)
     if (
         len(place.indices) > 1

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from triton_san.frontends.buffers.tiles import Axis, Tile
+from triton_san.frontends.buffers.tiles import Tile, TileAxis
 from triton_san.frontends.tilelang import memory
 from triton_san.frontends.tilelang.context import Context, NeedsThreads, Node, constant, kind_of, rule
 from triton_san.frontends.tilelang.tile_operations import COMBINERS
@@ -77,7 +77,7 @@ def _shuffle(context: Context, call: Node) -> Tile:
 
 def _across(context: Context, name: str, tile: Tile, count: int, stride: int = 1) -> Tile:
     """Combines the threads that run, in groups of `count` that are `stride` apart."""
-    own, member = thread(context), Axis(count)
+    own, member = thread(context), TileAxis(count)
     tile = context.choose(context.active((context.threads,)), tile, context.identity(name, tile))
     gone = context.binary("mul", context.binary("rem", context.binary("div", own, stride), count), stride)
     first = context.binary("sub", own, gone)
@@ -114,7 +114,7 @@ def _vote(context: Context, call: Node) -> Tile:
 @rule("tl.match_any_sync", "tl.match_all_sync")
 def _match(context: Context, call: Node) -> Tile:
     mask, value = map(context.evaluate, call.args)
-    value, member = context.reinterpret(value, f"i{value.value.type.bits}"), Axis(WARP)
+    value, member = context.reinterpret(value, f"i{value.value.type.bits}"), TileAxis(WARP)
     other = from_thread(context, value, context.binary("add", warp_start(context), context.position(member)))
     bits = context.binary("shl", context.number("i32", 1, True), context.position(member))
     alike = context.binary(

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from triton_san.ir.core import Frame, SourceFunction, Stack
+from triton_san.ir.core import Location, SourceFunction, Stack
 
 
 class Locations:
@@ -27,8 +27,8 @@ class Locations:
                     self.resolved[location] = self.resolve(self.aliases[alias])
         return self.resolved[location]
 
-    def frame(self, file: str, line: int, column: int) -> Frame:
+    def frame(self, file: str, line: int, column: int) -> Location:
         for function in self.functions:
             if function.file == file and function.line <= line <= function.line + function.text.count("\n"):
-                return Frame(function.name, file, line, column + self.counts_from_zero * (function.indent + 1))
-        return Frame("<unknown>", file, line, column)
+                return Location(function.name, file, line, column + self.counts_from_zero * (function.indent + 1))
+        return Location("<unknown>", file, line, column)

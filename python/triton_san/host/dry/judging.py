@@ -15,7 +15,7 @@ from triton_san.analysis.proof.prover import Doubt, Inputs, Proof, prove
 from triton_san.diagnosis.facts import Fault, LaunchFacts
 from triton_san.host.dry import wording
 from triton_san.host.dry.boxes import Array, Boxes
-from triton_san.host.dry.plans import Plan
+from triton_san.host.dry.plans import DryPlan
 from triton_san.host.dry.search import ProgramSearch, Sighting
 from triton_san.launch.events import Launch
 from triton_san.launch.supervision import PartialRun
@@ -32,7 +32,7 @@ def _span(storage: Any) -> range:
 
 
 class DryLaunch:
-    def __init__(self, launch: Launch, plan: Plan, tensors: list[Any], exposed: list[Any]) -> None:
+    def __init__(self, launch: Launch, plan: DryPlan, tensors: list[Any], exposed: list[Any]) -> None:
         self._launch, self._plan, self._tensors = launch, plan, tensors
         described = [
             None

@@ -18,7 +18,7 @@ from triton_san.hooks.storages import Contents
 from triton_san.host.dry import answers, reads
 from triton_san.host.dry.allocator import Allocator, Layout, holds_floats
 from triton_san.host.dry.shapes import Operand, Prediction, predict
-from triton_san.host.dry.usage import Usage
+from triton_san.host.dry.usage import MemoryUsage
 
 _Key = torch._C.DispatchKey
 _TRACERS = [getattr(torch._C._TorchDispatchModeKey, name) for name in ("FAKE", "PROXY", "FUNCTIONAL")]
@@ -191,7 +191,7 @@ class _OperatorCall:
 class HollowOperators:
     """One dry run's view of torch's operators. Beneath autograd, backward passes and optimizers are operators too."""
 
-    def __init__(self, allocator: Allocator, usage: Usage) -> None:
+    def __init__(self, allocator: Allocator, usage: MemoryUsage) -> None:
         self.allocator, self.usage = allocator, usage
         self._is_paused = False
 

@@ -16,7 +16,7 @@ from triton_san.launch.execution import Executable
 _PLANS = "_triton_san_dry_plans"
 
 
-class Plan:
+class DryPlan:
     def __init__(self, executable: Executable, arguments: tuple[Argument, ...]) -> None:
         assert executable.source
         self._executable, self._arguments, self._read = executable, arguments, executable.source.read
@@ -85,6 +85,6 @@ class Plan:
         return SliceAnalysis(self._read(), self._arguments).cut(judged, with_effects)
 
 
-def plan_for(executable: Executable, arguments: tuple[Argument, ...]) -> Plan:
+def plan_for(executable: Executable, arguments: tuple[Argument, ...]) -> DryPlan:
     plans = vars(executable).setdefault(_PLANS, {})
-    return plans.get(arguments) or plans.setdefault(arguments, Plan(executable, arguments))
+    return plans.get(arguments) or plans.setdefault(arguments, DryPlan(executable, arguments))

@@ -15,7 +15,7 @@ from triton_san.hooks.calls import Function
 from triton_san.host.dry import comparisons, reads
 from triton_san.host.dry.allocator import FLOATS_FROM, Allocator
 from triton_san.host.dry.operators import HollowOperators
-from triton_san.host.dry.usage import Usage
+from triton_san.host.dry.usage import MemoryUsage
 from triton_san.isolation import unsaved
 from triton_san.isolation.sandbox import Sandbox
 from triton_san.launch import events
@@ -64,7 +64,7 @@ def _protecting_files() -> Iterator[None]:
 
 
 @contextmanager
-def _session(allocator: Allocator, usage: Usage) -> Iterator[Usage]:
+def _session(allocator: Allocator, usage: MemoryUsage) -> Iterator[MemoryUsage]:
     patches.apply()
     comparisons.patches.apply()
     mode = HollowOperators(allocator, usage)
@@ -93,7 +93,7 @@ def dry_run(
     floats_from: int = FLOATS_FROM,
     integers_from: int | None = None,
     on_peak: Callable[[int], None] = lambda peak: None,
-) -> AbstractContextManager[Usage]:
+) -> AbstractContextManager[MemoryUsage]:
     """A context in which this thread, and those that it starts, run dry. It yields their `Usage`.
 
     Tensors of floats and of integers are hollow from the given sizes on, in bytes. An allocation that would take the
@@ -101,7 +101,7 @@ def dry_run(
     """
     if settings.current().tool != "asan":
         raise RuntimeError("a dry run needs a process that `triton-san asan` started")
-    return _session(Allocator(floats_from, integers_from), Usage(memory_limit, on_peak))
+    return _session(Allocator(floats_from, integers_from), MemoryUsage(memory_limit, on_peak))
 
 
 def enter_for_good() -> None:

@@ -18,7 +18,7 @@ def _is_counted(storage: Any) -> bool:
     return not settings.current().cuda or storage_is_on_device(storage)
 
 
-class Usage:
+class MemoryUsage:
     """In bytes, of the tensors made since the dry run began."""
 
     def __init__(self, limit: int | None, on_peak: Callable[[int], None]) -> None:

@@ -40,7 +40,7 @@ class Tolerance:
 
 
 @dataclass(frozen=True)
-class Side:
+class Operand:
     """One operand of a comparison. Its tensors are float64 copies."""
 
     real: Tensor
@@ -50,7 +50,7 @@ class Side:
     tags: Tensor | None = None
 
     @classmethod
-    def of(cls, twins: Twins, tensor: Tensor, shape: torch.Size) -> Side:
+    def of(cls, twins: Twins, tensor: Tensor, shape: torch.Size) -> Operand:
         twin = twins.of(tensor)
         real, tags = view_like(flat(tensor.untyped_storage(), tensor.dtype), tensor), twin.tags(tensor)
         real, wide = (one.to(torch.float64, copy=True).expand(shape) for one in (real, twin.view(tensor)))
@@ -62,8 +62,8 @@ class Comparison:
     """`ours` is the side with the latest launch that the other side doesn't share."""
 
     site: Site
-    ours: Side
-    theirs: Side
+    ours: Operand
+    theirs: Operand
     tolerance: Tolerance | None  # it is relative to the second operand
     ours_is_second: bool
     is_plain_difference: bool  # it may as well be a step of the test's own arithmetic
@@ -159,7 +159,7 @@ class ComparisonFinder:
         except RuntimeError:  # the call itself is about to say so
             return
         is_second = others & ~mine > mine & ~others
-        sides = [Side.of(self._twins, one, shape) for one in ((second, first) if is_second else (first, second))]
+        sides = [Operand.of(self._twins, one, shape) for one in ((second, first) if is_second else (first, second))]
         comparison = Comparison(_comparison_site(), sides[0], sides[1], tolerance, is_second, is_plain_difference)
         if not self._repeats(comparison):
             self._latest = comparison

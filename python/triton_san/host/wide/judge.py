@@ -14,7 +14,7 @@ from triton_san.host.wide.comparisons import Comparison
 from triton_san.host.wide.following import followed
 from triton_san.host.wide.launches import LaunchRecord
 from triton_san.host.wide.twins import Twins, members
-from triton_san.host.wide.verdicts import Cause, Measurement, norm
+from triton_san.host.wide.verdicts import FailureCause, Measurement, norm
 from triton_san.launch.authors import Author
 from triton_san.launch.mismatches import wrong_result
 from triton_san.report import comparisons as section
@@ -31,7 +31,7 @@ _LAUNCHES_SEARCHED = 8
 
 
 @dataclass(frozen=True)
-class Baseline:
+class WrittenResult:
     """What one comparison showed with the test's own input."""
 
     error: float
@@ -42,7 +42,7 @@ class Baseline:
 class Invention:
     """How a run's input differs from the test's own."""
 
-    baselines: Mapping[Hashable, Baseline]  # by the key of a comparison
+    baselines: Mapping[Hashable, WrittenResult]  # by the key of a comparison
     keeps_values: bool  # only sizes, options or layouts differ
     is_degenerate: bool = False  # some size is so small that an approximation may vanish, or swell
     known: frozenset[Hashable] = frozenset()  # the identities of the warnings that the test's own input has too
@@ -53,7 +53,7 @@ class Judged:
     """What a wide run hands back, besides its findings."""
 
     entries: list[dict[str, Any]] = field(default_factory=list)  # for the report's section
-    baselines: dict[Hashable, Baseline] = field(default_factory=dict)
+    baselines: dict[Hashable, WrittenResult] = field(default_factory=dict)
 
 
 class Judge:
@@ -182,7 +182,7 @@ class Judge:
         if spoiler := self._spoiler(measured):
             return self._note(measured, section.EXPLAINED, f"the {spoiler.kind} in `{spoiler.kernel}`")
         ruling = measured.rule_on_failure()
-        if ruling.cause is Cause.ROUNDING:
+        if ruling.cause is FailureCause.ROUNDING:
             return self._rule_on_rounding(measured)
         if reason := ruling.reason or self._excuse(measured):
             return self._note(measured, section.NOT_JUDGED, reason)
@@ -201,7 +201,7 @@ class Judge:
         if not self._invention:
             if key not in self.judged.baselines or measured.error > self.judged.baselines[key].error:
                 finding = self.wrong_result(measured, claim) if is_clear else None
-                self.judged.baselines[key] = Baseline(measured.error, finding)
+                self.judged.baselines[key] = WrittenResult(measured.error, finding)
             return None
         baseline = self._invention.baselines.get(key)
         if not (baseline and self._invention.keeps_values) or self._invention.is_degenerate:
@@ -220,7 +220,7 @@ class Judge:
     def _rule_on_pass(self, measured: Measurement) -> None:
         if measured.comparison.is_plain_difference and not measured.real_error <= _NEAR and not measured.agrees:
             if not self._invention:
-                self.judged.baselines[measured.comparison.key] = Baseline(1, None)
+                self.judged.baselines[measured.comparison.key] = WrittenResult(1, None)
             return
         if measured.obstacle:
             spoiler = self._spoiler(measured)
@@ -255,7 +255,7 @@ class Judge:
             ):
                 self._open.remove(measured)
                 if not self._invention:
-                    self.judged.baselines[measured.comparison.key] = Baseline(measured.error, None)
+                    self.judged.baselines[measured.comparison.key] = WrittenResult(measured.error, None)
                 return self._rule_on_failure(measured)
         if self._records and isinstance(error, AssertionError) and (position := failures.failure_position(error)):
             frame = Frame(position.function, position.file, position.line)

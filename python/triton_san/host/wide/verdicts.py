@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from triton_san.host.wide.comparisons import Comparison, Side
+from triton_san.host.wide.comparisons import Comparison, Operand
 from triton_san.host.wide.twins import WIDE_BITS, Twins, members, precision_of
 
 NOISE = 1e-5  # of a tensor's largest value. Correct code stays below it, though its constants have only 7 or 8 digits
@@ -20,7 +20,7 @@ _MOST_OF_IT, _LITTLE_OF_IT = 0.8, 0.3  # the twins' share of the real difference
 _FEW_STEPS = 0.02  # of the elements
 
 
-class Cause(Enum):
+class FailureCause(Enum):
     """Why a comparison failed."""
 
     WRONG = auto()
@@ -30,7 +30,7 @@ class Cause(Enum):
 
 @dataclass(frozen=True)
 class Ruling:
-    cause: Cause
+    cause: FailureCause
     reason: str = ""  # why it is unclear
 
 
@@ -72,7 +72,7 @@ class Measurement:
         self.has_ties = ours.lineage.has_ties or theirs.lineage.has_ties
         self.is_random = ours.lineage.is_random or theirs.lineage.is_random
 
-    def rounding_of(self, side: Side) -> Tensor:
+    def rounding_of(self, side: Operand) -> Tensor:
         return finite(side.real - side.wide).masked_fill_(self._is_filler, 0)
 
     @cached_property
@@ -145,7 +145,7 @@ class Measurement:
 
     def rule_on_failure(self) -> Ruling:
         if self.obstacle:
-            return Ruling(Cause.UNCLEAR, self.obstacle)
+            return Ruling(FailureCause.UNCLEAR, self.obstacle)
         beyond = self._breaks_tolerance(self.wide_gap, self.ours.wide, self.theirs.wide)
         if self.failing is not None and beyond is not None and self.failing.any():
             culprits, is_rounding = self.wrong & beyond & self.failing, not (beyond & self.failing).any()
@@ -154,16 +154,20 @@ class Measurement:
             share = 1 if self.wide_gap.isinf().any() else share
             culprits, is_rounding = self.wrong & (share >= _MOST_OF_IT), share < _LITTLE_OF_IT
         if is_rounding:
-            return Ruling(Cause.ROUNDING)
+            return Ruling(FailureCause.ROUNDING)
         if not self.wrong.any():
             blur = "the reference was rounded outside torch" if self.floor > NOISE else "constants have few digits"
-            return Ruling(Cause.UNCLEAR, f"the twins differ by only {self.error:.1g} of the largest value, and {blur}")
+            return Ruling(
+                FailureCause.UNCLEAR, f"the twins differ by only {self.error:.1g} of the largest value, and {blur}"
+            )
         if not (culprits.any() and self._real_values_show(culprits)):
-            return Ruling(Cause.UNCLEAR, f"the twins differ by {self.error:.1g}, and rounding adds as much")
+            return Ruling(FailureCause.UNCLEAR, f"the twins differ by {self.error:.1g}, and rounding adds as much")
         if self.has_ties:
-            return Ruling(Cause.UNCLEAR, "a ranking in the test has ties, which may fall either way")
+            return Ruling(FailureCause.UNCLEAR, "a ranking in the test has ties, which may fall either way")
         is_one_step = not self.is_whole or largest(self.wide_gap) <= 1
         is_rounded = self.ours.lineage.is_stepped or self.theirs.lineage.is_stepped
         if is_rounded and is_one_step and int(self.wrong.sum()) <= _FEW_STEPS * self.wrong.numel():
-            return Ruling(Cause.UNCLEAR, "a few values lie half way between two whole numbers, and may fall either way")
-        return Ruling(Cause.WRONG)
+            return Ruling(
+                FailureCause.UNCLEAR, "a few values lie half way between two whole numbers, and may fall either way"
+            )
+        return Ruling(FailureCause.WRONG)

@@ -4,9 +4,9 @@ import os
 
 from llvmlite import ir
 
-from triton_san.ir.core import Frame, Kernel, Stack
+from triton_san.ir.core import Kernel, Location, Stack
 from triton_san.ir.types import Type
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 
 
 class _Distinct(ir.DIValue):
@@ -20,7 +20,7 @@ class DebugInfo:
         self.module = module
         self.has_variables = has_variables
         self.kernel = kernel
-        self.root = kernel.stack[-1] if kernel.stack else Frame(kernel.name, "<unknown>", 0, 0)
+        self.root = kernel.stack[-1] if kernel.stack else Location(kernel.name, "<unknown>", 0, 0)
         self.unit = self._distinct(
             "DICompileUnit",
             {
@@ -34,7 +34,7 @@ class DebugInfo:
         module.add_named_metadata("llvm.dbg.cu", self.unit)
         for name, version in (("Debug Info Version", 3), ("Dwarf Version", 5)):
             module.add_named_metadata("llvm.module.flags", [ir.IntType(32)(2), name, ir.IntType(32)(version)])
-        self.variables: dict[tuple[str, str, Stack], tuple[Type, Buffer]] = {}  # by name, helper and callers
+        self.variables: dict[tuple[str, str, Stack], tuple[Type, StoredTile]] = {}  # by name, helper and callers
         self._helpers: dict[tuple[str, str, Stack], ir.DIValue] = {}
         self._blocks: dict[ir.DIValue, ir.DIValue] = {}  # the innermost that is open, in each subprogram
         self._locations: dict[tuple[Stack, ir.DIValue], ir.DIValue] = {}
@@ -47,7 +47,7 @@ class DebugInfo:
             "DIFile", {"filename": os.fsencode(path).decode(errors="replace"), "directory": ""}
         )
 
-    def subprogram(self, frame: Frame) -> ir.DIValue:
+    def subprogram(self, frame: Location) -> ir.DIValue:
         sources = (
             source for source in self.kernel.functions if (source.name, source.file) == (frame.function, frame.file)
         )
@@ -67,7 +67,7 @@ class DebugInfo:
     def _rooted(self, stack: Stack) -> Stack:
         if stack and (stack[-1].function, stack[-1].file) == (self.root.function, self.root.file):
             return stack
-        return (*stack, Frame(self.root.function, self.root.file, 0, 0))
+        return (*stack, Location(self.root.function, self.root.file, 0, 0))
 
     def _innermost(self, stack: Stack, function: ir.DIValue) -> ir.DIValue:
         """The subprogram of a stack's first frame. Calls that shared one would see each other's variables."""

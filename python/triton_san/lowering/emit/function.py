@@ -12,7 +12,7 @@ from triton_san.ir.core import Block, Kernel, Op, UnsupportedError, Value
 from triton_san.ir.traits import Role, names_of
 from triton_san.ir.views import View, as_transpose, identity
 from triton_san.lowering.emit.lanes import Lanes
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.placement import choose_kept, is_lazy
 from triton_san.lowering.emit.registry import ELEMENTWISE, STATEMENTS
 from triton_san.lowering.emit.state import FunctionState
@@ -50,7 +50,7 @@ class Function(FunctionState):
         value, held = op.result, [self.values.get(operand) for operand in op.operands]
         if value.type.lanes == 1 or (op.name != "tile.make_range" and all(isinstance(one, ir.Value) for one in held)):
             self.values[value] = Lanes(self).read_uniform(value)
-        elif op.name == "san.view" and isinstance(held[0], Buffer):
+        elif op.name == "san.view" and isinstance(held[0], StoredTile):
             bits, source = op.attributes["bits"], op.operands[0].type
             if bits == identity(value.type.lanes):
                 self.values[value] = held[0]
@@ -59,7 +59,7 @@ class Function(FunctionState):
         elif value in self._kept:
             self.keep(value)
 
-    def define(self, value: Value, buffer: Buffer) -> None:
+    def define(self, value: Value, buffer: StoredTile) -> None:
         """Says that a value has been left in a buffer."""
         self.values[value] = buffer if value.type.lanes > 1 else Lanes(self).load(buffer, value.type, ())
 
@@ -73,17 +73,17 @@ class Function(FunctionState):
             self.loop_counts[index] = count
             yield Lanes(self, width, index)
 
-    def fill(self, buffer: Buffer, value: Value, view: View | None = None, count: int | None = None) -> Buffer:
+    def fill(self, buffer: StoredTile, value: Value, view: View | None = None, count: int | None = None) -> StoredTile:
         count = count or value.type.lanes
         if view is not None or self.values.get(value) is not buffer:
             with self.each_lanes(count) as lanes:
                 lanes.store(buffer, lanes.read(value, identity(count) if view is None else view))
         return buffer
 
-    def in_memory(self, value: Value) -> Buffer:
+    def in_memory(self, value: Value) -> StoredTile:
         """The value's own buffer if it has one, or else a temporary copy."""
         held = self.values.get(value)
-        return held if isinstance(held, Buffer) else self.fill(self.allocate(value.type, temporary=True), value)
+        return held if isinstance(held, StoredTile) else self.fill(self.allocate(value.type, temporary=True), value)
 
     def keep(self, value: Value) -> None:
         """Puts a lazy value in memory for good. Only right where it is defined."""
@@ -92,7 +92,7 @@ class Function(FunctionState):
     def uniform(self, value: Value) -> ir.Value | None:
         """The scalar in every lane, if the lanes are known to be equal."""
         held = self.values.get(value)
-        return None if isinstance(held, Buffer) else held
+        return None if isinstance(held, StoredTile) else held
 
     def scalar(self, value: Value) -> ir.Value:
         held = self.uniform(value)

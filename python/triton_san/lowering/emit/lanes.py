@@ -14,7 +14,7 @@ from triton_san.ir.core import Op, UnsupportedError, Value
 from triton_san.ir.types import Type
 from triton_san.ir.views import ALWAYS_ONE, ALWAYS_ZERO, View, bit_count, compose
 from triton_san.lowering.emit import llvm
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.registry import ELEMENTWISE
 from triton_san.lowering.emit.state import FunctionState
 
@@ -35,7 +35,7 @@ class Lanes:
 
     def read(self, value: Value, view: View) -> ir.Value:
         held = self.function.values.get(value)
-        view = view if isinstance(held, Buffer) or (held is None and value.type.shape) else ()
+        view = view if isinstance(held, StoredTile) or (held is None and value.type.shape) else ()
         if (value, view) not in self.known:
             self.known[value, view] = self._compute(value, view, held)
         return self.known[value, view]
@@ -43,8 +43,8 @@ class Lanes:
     def read_uniform(self, value: Value) -> ir.Value:
         return self.read(value, (ALWAYS_ZERO,) * bit_count(value.type.lanes))
 
-    def _compute(self, value: Value, view: View, held: Buffer | ir.Value | None) -> ir.Value:
-        if isinstance(held, Buffer):
+    def _compute(self, value: Value, view: View, held: StoredTile | ir.Value | None) -> ir.Value:
+        if isinstance(held, StoredTile):
             return self.load(held, value.type, view)
         if held is not None:
             return self.builder.splat(held, self.width)
@@ -100,7 +100,7 @@ class Lanes:
             self._starts[view] = start
         return self._starts[view]
 
-    def load(self, buffer: Buffer, type: Type, view: View) -> ir.Value:
+    def load(self, buffer: StoredTile, type: Type, view: View) -> ir.Value:
         builder, element = self.builder, llvm.memory_type(type)
         first, offsets = builder.offset(buffer.pointer, element, self.start(view)), self._offsets(view)
         span = max(offsets) + 1
@@ -116,7 +116,7 @@ class Lanes:
             loaded = builder.shuffle(loaded, [distinct.index(offset) for offset in offsets])
         return builder.icmp_unsigned("!=", loaded, llvm.constant(loaded.type, 0)) if type.bits == 1 else loaded
 
-    def store(self, buffer: Buffer, lanes: ir.Value, position: ir.Value | int | None = None) -> None:
+    def store(self, buffer: StoredTile, lanes: ir.Value, position: ir.Value | int | None = None) -> None:
         """Writes consecutive elements, by default at the loop's own index."""
         if llvm.element_of(lanes.type) == llvm.I1:
             lanes = self.builder.convert("zext", lanes, llvm.I8)

@@ -19,7 +19,7 @@ NULL = ir.Constant(POINTER, None)
 
 
 @dataclass(frozen=True)
-class Buffer:
+class StoredTile:
     """A whole tile in memory, row by row, with a byte for each bool."""
 
     pointer: ir.Value
@@ -85,7 +85,7 @@ def numbers(element: ir.Type, values: Sequence[int]) -> ir.Value:
     return Literal(ir.VectorType(element, len(values)), f"<{', '.join(f'{element} {n}' for n in values)}>")
 
 
-class Builder(ir.IRBuilder):
+class VectorBuilder(ir.IRBuilder):
     def shuffle(self, vector: ir.Value, picks: Sequence[int]) -> ir.Value:
         """The chosen lanes of a vector or a scalar."""
         width = width_of(vector)

@@ -17,13 +17,13 @@ def is_exactly(number: Number, known: int) -> bool:
     return isinstance(number, int) and number == known
 
 
-def add(builder: llvm.Builder, a: Number, b: Number) -> Number:
+def add(builder: llvm.VectorBuilder, a: Number, b: Number) -> Number:
     if isinstance(a, int) and isinstance(b, int):
         return a + b
     return b if is_exactly(a, 0) else a if is_exactly(b, 0) else builder.add(as_value(a), as_value(b))
 
 
-def multiply(builder: llvm.Builder, a: Number, b: Number) -> Number:
+def multiply(builder: llvm.VectorBuilder, a: Number, b: Number) -> Number:
     if isinstance(a, int) and isinstance(b, int):
         return a * b
     if is_exactly(a, 0) or is_exactly(b, 0):

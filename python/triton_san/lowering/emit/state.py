@@ -16,7 +16,7 @@ from triton_san.ir.core import Kernel, Op, Stack, UnsupportedError, Value
 from triton_san.ir.types import Type
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.debug import DebugInfo
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.target import Target
 
 _ALIGNMENT = 64
@@ -51,14 +51,14 @@ class FunctionState:
         self.subprogram = self.debug.subprogram(self.debug.root)
         self.llvm.set_metadata("dbg", self.subprogram)
 
-        self._prologue = llvm.Builder(self.llvm.append_basic_block())
+        self._prologue = llvm.VectorBuilder(self.llvm.append_basic_block())
         self._base = self._prologue.offset(self._memory, llvm.I8, llvm.i64(0))
-        self.builder = llvm.Builder(self.llvm.append_basic_block())
+        self.builder = llvm.VectorBuilder(self.llvm.append_basic_block())
         self._start = self.builder.block
 
-        self.values: dict[Value, Buffer | ir.Value] = {}
+        self.values: dict[Value, StoredTile | ir.Value] = {}
         self.facts: ChainMap[Any, Any] = ChainMap()  # computed at a point that dominates the current one
-        self.destinations: dict[Value, Buffer] = {}  # where a loop would like a result to be put
+        self.destinations: dict[Value, StoredTile] = {}  # where a loop would like a result to be put
         self.loop_counts: dict[ir.Value | None, int] = {}
         self.exits: list[Callable[[Op], None]] = []  # how each enclosing region ends, innermost last
         self.partitions: dict[int, ir.Block] = {}  # where each enters the function, but the first
@@ -104,14 +104,16 @@ class FunctionState:
         slot.type = llvm.POINTER
         return slot
 
-    def allocate(self, type: Type, temporary: bool = False) -> Buffer:
+    def allocate(self, type: Type, temporary: bool = False) -> StoredTile:
         """A temporary lasts until the end of the operation that is being lowered."""
-        return Buffer(self._prologue.offset(self._base, llvm.I8, self.arena.place(type.lanes * type.size, temporary)))
+        return StoredTile(
+            self._prologue.offset(self._base, llvm.I8, self.arena.place(type.lanes * type.size, temporary))
+        )
 
-    def place_for(self, value: Value) -> Buffer:
+    def place_for(self, value: Value) -> StoredTile:
         return self.destinations.get(value) or self.allocate(value.type)
 
-    def result_buffer(self, value: Value) -> Buffer:
+    def result_buffer(self, value: Value) -> StoredTile:
         self.values[value] = buffer = self.place_for(value)
         return buffer
 
@@ -134,14 +136,14 @@ class FunctionState:
     @staticmethod
     def _lower_arguments(arguments: Sequence[Any]) -> list[ir.Value]:
         def lower(argument: Any) -> ir.Value:
-            if isinstance(argument, Buffer):
+            if isinstance(argument, StoredTile):
                 return argument.pointer
             return llvm.NULL if argument is None else llvm.i64(argument) if isinstance(argument, int) else argument
 
         return list(map(lower, arguments))
 
     def call(self, name: str, arguments: Sequence[Any], result: ir.Type = llvm.VOID) -> ir.Value:
-        """Calls the runtime. An argument may also be a Buffer, an int for an i64, or None for a null pointer."""
+        """Calls the runtime. An argument may also be a StoredTile, an int for an i64, or None for a null pointer."""
         lowered = self._lower_arguments(arguments)
         callee = self.builder.declare(f"triton_san_{name}", result, lowered)
         set.add(callee.attributes, "nomerge")  # a sanitizer names the line from the return address

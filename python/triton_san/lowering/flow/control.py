@@ -9,7 +9,7 @@ from triton_san.ir.traits import Role, names_of
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.function import Function
 from triton_san.lowering.emit.lanes import Lanes
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.registry import ELEMENTWISE, statement
 
 
@@ -25,14 +25,14 @@ class Slots:
 
     def send(self, values: Sequence[Value]) -> None:
         for place, value in zip(self.places, values, strict=True):
-            if isinstance(place, Buffer):
+            if isinstance(place, StoredTile):
                 self.function.fill(place, value)
             else:
                 self.function.builder.store(self.function.scalar(value), place)
 
     def receive(self, values: Sequence[Value]) -> None:
         for place, value in zip(self.places, values, strict=True):
-            if isinstance(place, Buffer):
+            if isinstance(place, StoredTile):
                 self.function.values[value] = place
             else:
                 self.function.values[value] = self.function.builder.load(place, typ=llvm.register_type(value.type))

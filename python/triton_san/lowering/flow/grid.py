@@ -3,14 +3,14 @@
 from triton_san.ir.core import Op
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.function import Function
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.registry import statement
 
 
 @statement("tile.get_program_id", "tile.get_num_programs")
 def _grid(function: Function, op: Op) -> None:
     index = op.attributes["axis"] + 3 * (op.name == "tile.get_num_programs")
-    function.define(op.result, Buffer(function.builder.offset(function.position, llvm.I32, index)))
+    function.define(op.result, StoredTile(function.builder.offset(function.position, llvm.I32, index)))
 
 
 @statement("san.clock")

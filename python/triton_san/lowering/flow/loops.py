@@ -3,7 +3,7 @@
 from triton_san.ir.core import Block, Op, Value, walk
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.function import Function
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.registry import statement
 from triton_san.lowering.flow.control import Slots, lower_region
 
@@ -40,16 +40,16 @@ def _for(function: Function, op: Op) -> None:
     index.add_incoming(lower, before)
     swaps = []
     for slot, first in enumerate(current.places):
-        in_place = isinstance(first, Buffer) and _is_accumulator(body, carried[slot], last.operands[slot])
+        in_place = isinstance(first, StoredTile) and _is_accumulator(body, carried[slot], last.operands[slot])
         if in_place:
             function.destinations.setdefault(last.operands[slot], first)
-        if in_place or not isinstance(first, Buffer):
+        if in_place or not isinstance(first, StoredTile):
             following.places[slot] = first
             continue
         pair = builder.phi(llvm.POINTER), builder.phi(llvm.POINTER)
         for phi, slots in zip(pair, (current, following), strict=True):
             phi.add_incoming(slots.places[slot].pointer, before)
-            slots.places[slot] = Buffer(phi)
+            slots.places[slot] = StoredTile(phi)
         swaps.append(pair)
         if last.operands[slot].op in body.ops:
             function.destinations.setdefault(last.operands[slot], following.places[slot])

@@ -14,7 +14,7 @@ from triton_san.ir.core import Builder, Op, Value, walk
 from triton_san.ir.types import I64
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.function import Function
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.registry import expansion, statement
 from triton_san.lowering.flow.control import lower_region
 from triton_san.target import Target
@@ -48,7 +48,7 @@ def _fork(function: Function, op: Op) -> None:
     slots = {value: function.allocate(I64).pointer for value in _captured(function, op)}
     for value, slot in slots.items():
         held = function.values[value]
-        builder.write(slot, held.pointer if isinstance(held, Buffer) else held)
+        builder.write(slot, held.pointer if isinstance(held, StoredTile) else held)
     function.call("fork", [function.worker, number, function.position])
 
     outer = builder.block, function.values, function.facts
@@ -57,8 +57,8 @@ def _fork(function: Function, op: Op) -> None:
     builder.position_at_end(function.partitions[number])
     for value, slot in slots.items():
         held = function.values[value]
-        again = builder.read(slot, llvm.POINTER if isinstance(held, Buffer) else held.type)
-        function.values[value] = Buffer(again) if isinstance(held, Buffer) else again
+        again = builder.read(slot, llvm.POINTER if isinstance(held, StoredTile) else held.type)
+        function.values[value] = StoredTile(again) if isinstance(held, StoredTile) else again
     lower_region(function, op.regions[0], lambda _: builder.ret_void())
     block, function.values, function.facts = outer
     builder.position_at_end(block)

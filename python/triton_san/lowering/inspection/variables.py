@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 
 from llvmlite import ir
 
-from triton_san.ir.core import Builder, Frame, Kernel, Op, Stack, Value, walk
+from triton_san.ir.core import Builder, Kernel, Location, Op, Stack, Value, walk
 from triton_san.ir.rewrite import program_blocks
 from triton_san.ir.types import Type
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.function import Function
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.registry import statement
 
 # What these return has been taken apart into several values by now.
@@ -63,7 +63,7 @@ class _Source:
                 if isinstance(node, ast.stmt) and (names := _assigned_names(node)):
                     first = function.line + node.lineno - 1
                     last = function.line + (getattr(node, "iter", node).end_lineno or node.lineno) - 1
-                    frame = Frame(function.name, function.file, first, function.indent + node.col_offset + 1)
+                    frame = Location(function.name, function.file, first, function.indent + node.col_offset + 1)
                     found = _Statement(names, (frame,), isinstance(node, ast.For), _counts_down(node))
                     self._lines |= {(function.file, line): found for line in range(first, last + 1)}
 
@@ -127,11 +127,11 @@ def mark_variables(kernel: Kernel) -> None:
     ]
 
 
-def _declare(function: Function, op: Op, type: Type) -> Buffer:
+def _declare(function: Function, op: Op, type: Type) -> StoredTile:
     """Makes a variable's slot, with the tag that the pass triton-san-variables reads."""
     name, argument = op.attributes["name"], op.attributes["argument"]
     slot = function.local(llvm.POINTER if type.shape else llvm.memory_type(type))
-    place = function.allocate(type) if type.shape else Buffer(slot)
+    place = function.allocate(type) if type.shape else StoredTile(slot)
     if type.shape:
         function.builder.store(place.pointer, slot)
     element = f"*{type.pointee.element}" if type.pointee else type.element

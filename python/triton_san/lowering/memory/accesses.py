@@ -7,12 +7,12 @@ from triton_san.description import AccessFacts
 from triton_san.ir.core import Op, Value, constant_of
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.function import Function
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.registry import statement
-from triton_san.lowering.memory.addresses import Access
+from triton_san.lowering.memory.addresses import AccessWriter
 
 
-def _add_site(function: Function, op: Op, access: Access) -> int:
+def _add_site(function: Function, op: Op, access: AccessWriter) -> int:
     operation, order, scope = (op.attributes[name] for name in ("operation", "order", "scope"))
     type = (op.results[0] if op.results else op.named["value"]).type
     traits = SiteTraits(
@@ -40,8 +40,8 @@ def _as_word(function: Function, value: Value, scalar: ir.Value) -> ir.Value:
     return function.builder.zext(function.builder.bitcast(scalar, ir.IntType(value.type.bits)), llvm.I64)
 
 
-def _describe(function: Function, op: Op) -> Access:
-    access = Access(function, op.named["pointer"])
+def _describe(function: Function, op: Op) -> AccessWriter:
+    access = AccessWriter(function, op.named["pointer"])
     access.describe_address()
     access.describe_mask(op.named.get("mask"))
 
@@ -84,17 +84,17 @@ def _access(function: Function, op: Op) -> None:
         function.call("judge", start)
     elif value is None:
         place = function.place_for(op.result)
-        function.define(op.result, Buffer(function.call("load", [*start, place], llvm.POINTER)))
+        function.define(op.result, StoredTile(function.call("load", [*start, place], llvm.POINTER)))
     elif operation != Operation.STORE:
         expected = function.in_memory(op.named["expected"]) if "expected" in op.named else None
         old = function.place_for(op.result) if op.attributes["observes"] else None
         function.call("atomic", [*start, function.in_memory(value), expected, old])
         if old:
             function.define(op.result, old)
-    elif isinstance(function.values.get(value), Buffer) or access.lanes <= function.target.vector_lanes:
+    elif isinstance(function.values.get(value), StoredTile) or access.lanes <= function.target.vector_lanes:
         function.call("store", [*start, function.in_memory(value)])
     else:
-        place = Buffer(
+        place = StoredTile(
             function.call("begin_store", [*start, function.allocate(value.type, temporary=True)], llvm.POINTER)
         )
         function.call("end_store", [*start, function.fill(place, value)])

@@ -9,7 +9,7 @@ from triton_san.lowering.emit.function import Function
 _ORDERINGS = {(False, False): "monotonic", (True, False): "acquire", (False, True): "release", (True, True): "acq_rel"}
 
 
-def _emit(builder: llvm.Builder, site: SiteTraits, address: ir.Value, value: ir.Value, writes: ir.Value) -> None:
+def _emit(builder: llvm.VectorBuilder, site: SiteTraits, address: ir.Value, value: ir.Value, writes: ir.Value) -> None:
     operation, word = site.operation, ir.IntType(8 * site.size)
     acquires, releases = bool(site.acquires), bool(site.releases)
     accesses = []
@@ -45,7 +45,7 @@ def add_accessors(function: Function) -> dict[int, ir.Function]:
         accessor.attributes.add("nounwind")
         subprogram = function.debug.subprogram(function.debug.root)
         accessor.set_metadata("dbg", subprogram)
-        builder = llvm.Builder(accessor.append_basic_block())
+        builder = llvm.VectorBuilder(accessor.append_basic_block())
         builder.debug_metadata = function.debug.location(site.stack, subprogram)
         _emit(builder, site.traits, *accessor.args)
     return accessors

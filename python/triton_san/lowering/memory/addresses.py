@@ -14,7 +14,7 @@ from triton_san.ir.views import View, bit_count, identity
 from triton_san.lowering.emit import llvm
 from triton_san.lowering.emit.function import Function
 from triton_san.lowering.emit.lanes import Lanes
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.numbers import Number, as_value, is_exactly
 from triton_san.lowering.memory.linear import Term, as_sum
 from triton_san.lowering.memory.tracing import Expression, may_have_wrapped
@@ -23,7 +23,7 @@ _FIELDS = list(abi.word_names(abi.Access))
 _LANES = "lane"  # the "axis" of whatever depends on both the row and the column
 
 
-class Access:
+class AccessWriter:
     """Fills in the runtime's `Access` for one tile of pointers."""
 
     def __init__(self, function: Function, pointer: Value) -> None:
@@ -34,9 +34,9 @@ class Access:
         self.extents = {"rows": self.rows, "columns": self.columns, _LANES: self.lanes}
         self.limits: dict[str, list[ir.Value]] = defaultdict(list)
 
-    def set(self, field: str, content: Number | Buffer) -> None:
+    def set(self, field: str, content: Number | StoredTile) -> None:
         address = self.builder.offset(self.function.worker, llvm.I64, _FIELDS.index(field))
-        self.builder.write(address, content.pointer if isinstance(content, Buffer) else as_value(content))
+        self.builder.write(address, content.pointer if isinstance(content, StoredTile) else as_value(content))
 
     def _place(self, view: View) -> tuple[str, View]:
         """The axis that a view depends on, and the view as a loop over that axis sees it."""
@@ -54,7 +54,7 @@ class Access:
         axis, view = self._place(terms[0].view)
         return axis if axis != _LANES and view == identity(self.extents[axis]) else None
 
-    def _set_tile(self, axis: str, name: str, tile: Buffer) -> None:
+    def _set_tile(self, axis: str, name: str, tile: StoredTile) -> None:
         self.set(f"{axis}{'_' if axis == _LANES else '.'}{name}", tile)
 
     def _offsets(self, lanes: Lanes, term: Term) -> ir.Value:

@@ -30,11 +30,11 @@ class Sum:
     def seen_through(self, view: View) -> Sum:
         return Sum(self.constant, tuple(Term(term.scale, term.tile, compose(term.view, view)) for term in self.terms))
 
-    def times(self, builder: llvm.Builder, factor: Number) -> Sum:
+    def times(self, builder: llvm.VectorBuilder, factor: Number) -> Sum:
         terms = (Term(multiply(builder, term.scale, factor), term.tile, term.view) for term in self.terms)
         return Sum(multiply(builder, self.constant, factor), tuple(terms))
 
-    def plus(self, builder: llvm.Builder, other: Sum) -> Sum:
+    def plus(self, builder: llvm.VectorBuilder, other: Sum) -> Sum:
         scales = {(term.tile, term.view): term.scale for term in self.terms}
         for term in other.terms:
             scales[term.tile, term.view] = add(builder, scales.get((term.tile, term.view), 0), term.scale)

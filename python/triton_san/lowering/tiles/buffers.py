@@ -24,7 +24,7 @@ def _scatter(function: Function, op: Op) -> None:
     buffers = function.fill(function.allocate(totals.type), op.named["start"]), function.allocate(earlier.type)
     with function.each_lanes(earlier.type.lanes, 1) as lanes:
 
-        def at(buffer: llvm.Buffer, type: ir.Type, index: ir.Value | None) -> ir.Value:
+        def at(buffer: llvm.StoredTile, type: ir.Type, index: ir.Value | None) -> ir.Value:
             return builder.read(builder.offset(buffer.pointer, type, 0 if index is None else index), type)
 
         target = builder.sext(at(targets, llvm.I32, lanes.index), llvm.I64)
@@ -60,7 +60,7 @@ def _move_runs(function: Function, op: Op) -> None:
             moved = builder.read(
                 builder.offset(source, element, lanes.index or 0), llvm.vector_of(element, lanes.width)
             )
-            lanes.store(llvm.Buffer(target), moved)
+            lanes.store(llvm.StoredTile(target), moved)
 
     with builder.loop(starts.type.lanes) as index:
         number = index or llvm.i64(0)

@@ -6,7 +6,7 @@ from llvmlite import ir
 
 from triton_san.ir.core import Builder, Op
 from triton_san.lowering.emit.function import Function
-from triton_san.lowering.emit.llvm import Buffer
+from triton_san.lowering.emit.llvm import StoredTile
 from triton_san.lowering.emit.registry import expansion, statement
 from triton_san.target import Target
 
@@ -14,7 +14,7 @@ from triton_san.target import Target
 @statement("san.table")
 def _table(function: Function, op: Op) -> None:
     function.define(
-        op.result, Buffer(function.constant_data(ir.IntType(8 * op.result.type.size), op.attributes["value"]))
+        op.result, StoredTile(function.constant_data(ir.IntType(8 * op.result.type.size), op.attributes["value"]))
     )
 
 

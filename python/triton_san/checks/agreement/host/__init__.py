@@ -21,13 +21,13 @@ from triton_san.report.recorder import autotune_config
 
 class _Watches(threading.local):
     def __init__(self) -> None:
-        self.open: list[_Watch] = []
+        self.open: list[_ConfigWatch] = []
 
 
 _watches = resettable(_Watches())
 
 
-class _Watch:
+class _ConfigWatch:
     """Follows one tuner's launches."""
 
     def __init__(self, tuner: Any) -> None:
@@ -63,7 +63,7 @@ def _see_faults(description: Any, faults: Any, storages: Any) -> None:
 
 @contextmanager
 def _watching(tuner: Any) -> Iterator[None]:
-    _watches.open.append(watch := _Watch(tuner))
+    _watches.open.append(watch := _ConfigWatch(tuner))
     events.interpose(events.LaunchStage.WIDE, watch.see)
     try:
         yield

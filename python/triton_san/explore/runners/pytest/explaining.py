@@ -52,7 +52,7 @@ def _rerun(item: Any, random_state: RandomState, save: Save) -> None:
     save(outcome)
 
 
-class Explainer:
+class FailureExplainer:
     def __init__(self) -> None:
         self._reruns: Counter[object] = Counter()
         self._random_state = RandomState()
@@ -116,4 +116,4 @@ def is_expected_to_fail(item: pytest.Item) -> bool:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.pluginmanager.register(Explainer(), "triton-san-explainer")
+    config.pluginmanager.register(FailureExplainer(), "triton-san-explainer")
