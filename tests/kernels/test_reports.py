@@ -16,6 +16,7 @@ TOOL = re.compile(r"triton-san (asan|tsan)(?: --timeout (\S+))?(?: --enable (\S+
 EXAMPLES = [
     pytest.param(path, id=path.stem, marks=pytest.mark.only(TOOL.search(path.read_text())[1]))
     for path in sorted(ROOT.glob("examples/*.py"))
+    if path.stem != "wrong_result"  # it takes a second process; see tests/cli/test_wrong_results.py
 ]
 
 
