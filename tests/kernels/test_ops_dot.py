@@ -80,10 +80,11 @@ def test_dot_scaled(left, right, scaled, batch, along_depth):
     check({expression: a_values @ b_values.mT + c}, a=a, a_scale=a_scale, b=b.mT, b_scale=b_scale, c=c)
 
 
-def test_dot_scaled_with_float_scales_for_groups_of_16():
-    a, _, a_values = scaled_operand("e2m1", (32, 64), 1, scaled=False)
-    b, _, b_values = scaled_operand("e2m1", (32, 64), 2, scaled=False)
-    scales = (small_numbers(torch.float32, (32, 4)).abs() / 2).to(torch.float8_e4m3fn)
+def test_dot_scaled_with_float_scales_for_groups_of_16(monkeypatch):
+    monkeypatch.setattr("triton_san.process.selection.selection.arch", 100)  # sm_90 has no such product
+    a, _, a_values = scaled_operand("e2m1", (128, 64), 1, scaled=False)
+    b, _, b_values = scaled_operand("e2m1", (128, 64), 2, scaled=False)
+    scales = (small_numbers(torch.float32, (128, 4)).abs() / 2).to(torch.float8_e4m3fn)
     factors = scales.float().repeat_interleave(16, 1)
     expected = (a_values * factors) @ (b_values * factors).T
     check({"tl.dot_scaled(a, scales, 'e2m1', b, scales, 'e2m1') + 0.0": expected + 0.0}, a=a, b=b.T, scales=scales)

@@ -240,6 +240,11 @@ def test_a_narrow_accumulator_loses_most(tolerance, explores):
     assert not Judged(lambda: column_sums(tl.float32, tolerance), explores=explores).findings
 
 
+def test_a_constant_is_rounded_by_the_operation_that_takes_it():
+    (finding,) = Judged(lambda: column_sums(tl.float32, 1e-4)).findings
+    assert finding.message == "a multiplication in float16 loses 13 of the 24 bits of `out_ptr`"  # 0.7 is 0.7002
+
+
 @triton.jit
 def square(x_ptr, y_ptr):
     at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)

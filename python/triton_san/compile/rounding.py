@@ -78,6 +78,11 @@ def _round_if(builder: Builder, chosen: Value, number: int, element: str, value:
     return builder.select(is_chosen, builder.cast("arith.extf", rounded, "f64"), value)
 
 
+def _is_float_constant(value: Value) -> bool:
+    splat = value.made_by("tile.splat")
+    return value.type.is_float and bool((splat.operands[0] if splat else value).made_by("arith.constant"))
+
+
 def with_chosen_rounding(kernel: Kernel, target: Target) -> Kernel:
     """Widens the kernel, and adds a last parameter: the number of the rounding to keep."""
     pending: dict[Op, list[tuple[int, str]]] = {}
@@ -92,6 +97,8 @@ def with_chosen_rounding(kernel: Kernel, target: Target) -> Kernel:
         steps = {element: partial(_round_if, builder, chosen, number, element) for number, element in pending[op]}
         if cut := steps.pop("tf32", None):
             op.operands[:2] = map(cut, op.operands[:2])
+        for step in steps.values():  # the real operation gets its constants in its own type
+            op.operands[:] = [step(one) if _is_float_constant(one) else one for one in op.operands]
         copy = builder.op(op.name, op.operands, [op.result.type], **op.attributes)
         copy.regions = op.regions
         return next(iter(steps.values()))(copy.result) if steps else copy.result

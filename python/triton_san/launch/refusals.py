@@ -4,6 +4,7 @@ from typing import Any
 
 from triton_san import settings
 from triton_san.cards import MOST_THREADS, TENSOR_MEMORY_COLUMNS, Excess, arch_name, card_for
+from triton_san.process.selection import selection
 
 
 def error_for(kernel: str, excess: Excess) -> Exception:
@@ -32,8 +33,9 @@ def excess_on(arch: int, source: Any, metadata: Any, **changes: int) -> Excess |
 def refusal_of(source: Any, metadata: Any) -> Excess | None:
     """Return why the card of `--arch` would not load a kernel, if it wouldn't."""
     chosen = settings.current()
+    arch = selection.arch or chosen.arch
     if (threads := metadata.num_warps * metadata.warp_size) > MOST_THREADS:
-        return Excess(chosen.arch, "threads", threads, MOST_THREADS)
+        return Excess(arch, "threads", threads, MOST_THREADS)
     if not chosen.cuda or metadata.surely_fits or not hasattr(source, "fn"):
         return None
-    return excess_on(chosen.arch, source, metadata)
+    return excess_on(arch, source, metadata)

@@ -151,7 +151,7 @@ class Judge:
         if 2 * norm(measured.rounding_of(theirs)) > 1.8 * norm(measured.rounding_of(ours)) or self._spoiler(measured):
             return
         self._searched.add(key)
-        if (loss := self._largest_loss(measured)) and loss.error >= 0.8 * error:
+        if (loss := self._largest_loss(measured)) and loss.error >= 0.8 * error and not loss.is_one_rounding:
             consequence = f"it is right in float64, and the real result is {error:.1g} from the reference"
             self._report_loss(measured, loss, f"{consequence}, far more than its type's rounding")
 

@@ -47,6 +47,12 @@ class Loss:
         """The precision of the output's type."""
         return precision_of(self.record.after[self.origin].dtype)
 
+    @property
+    def is_one_rounding(self) -> bool:
+        """Whether it is no more than one rounding to the type of some tensor of the launch."""
+        floats = (one for one in self.record.before if one is not None and one.is_floating_point())
+        return any(self.error <= 2.0 ** (1 - precision_of(one.dtype)) for one in floats)
+
 
 def losses_in(record: LaunchRecord) -> list[Loss]:
     """Returns none for a launch whose tensors are no longer kept."""
