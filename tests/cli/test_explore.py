@@ -39,6 +39,7 @@ def test_exploring_finds_what_the_tests_hide_and_nothing_else(san, folder):
     assert {key: invented["input"] for key, invented in found.items()} == {
         ("faulty_size_from_a_fixture", "out-of-bounds"): "shape[1]=65",
         ("faulty_input", "outside-view"): "@input2=sliced",
+        ("faulty_input", "wrong-result"): "@input2=column_major",
         ("faulty_gradient_past_an_assert", "outside-view"): "@input2=sliced",  # one line, reported once
         ("faulty_before_its_reference_fails", "out-of-bounds"): "n=65",
         ("faulty_scale", "nan-origin"): "scale=128.0",
@@ -68,7 +69,7 @@ def test_exploring_finds_what_the_tests_hide_and_nothing_else(san, folder):
     assert re.search(r"explored explorable.py::test_refusals: 1 parameter set, \d+ s\n.*\n  refused 3: n=65", run.err)
     assert reasons["hangs", "n=65"] == "it took too long"
     assert reasons["we_fail", "n=65"].startswith("triton-san raised NotImplementedError")
-    assert not explored["we_fail"]["refused"] and not explored["faulty_input"]["has_sizes"]
+    assert not explored["we_fail"]["refused"] and not explored["without_a_size"]["has_sizes"]
 
     program, *arguments = shlex.split(found["faulty_wrap_behind_a_slow_reference", "integer-overflow"]["command"])
     again = san(*arguments)
@@ -95,7 +96,7 @@ def test_sizes_are_found_wherever_they_are_written(san):
 
 
 def test_each_family_finds_its_fault(san):
-    run = san("asan", *PATIENT, *PYTEST[:-1], "families.py")
+    run = san("asan", "--full", *PATIENT, *PYTEST[:-1], "families.py")
     found = {
         re.search(r"::test_(\w+)", test)[1]: (finding["kind"], finding["invented"]["input"])
         for finding in run.report["findings"]
@@ -120,15 +121,15 @@ def test_each_family_finds_its_fault(san):
 def test_a_script_is_explored_and_its_finding_is_remembered(san, folder):
     (folder / "pyproject.toml").write_text(SCRIPT_PROJECT)
     first = san("asan", *PATIENT, "python", "plain_script.py", "length.txt")
-    (finding,) = first.report["findings"]
-    assert finding["invented"]["command"].endswith("--input LENGTH=65 python plain_script.py length.txt")
+    (command,) = {finding["invented"]["command"] for finding in first.report["findings"]}
+    assert command.endswith("--input LENGTH=65 python plain_script.py length.txt")
     assert (first.status, (folder / "length.txt").read_text()) == (1, "64")
     hurried = san("asan", "--explore", "--explore-budget", "0.01", "python", "plain_script.py", "length.txt")
-    assert hurried.report["explored"][0]["tried"] == ["LENGTH=65"] and hurried.kinds == ["out-of-bounds"]
+    assert hurried.report["explored"][0]["tried"] == ["LENGTH=65"] and hurried.kinds == first.kinds == ["out-of-bounds"] * 2
 
 
 def test_a_command_with_no_pytest_test_says_so(san):
-    run = san("asan", "--explore", "--strict", "python", "pretend.py")
+    run = san("asan", "--explore", "--strict", "python", "-c", "import pretend; pretend.launch()")
     assert run.status == 1 and "the command ran no pytest test" in run.err
 
 

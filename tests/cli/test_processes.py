@@ -68,6 +68,7 @@ def test_terminal_shows_progress_and_ctrl_c_ends_the_kernel(folder):
             raise
     os.close(terminal)
     assert process.returncode == 130 and shown.count(b"KeyboardInterrupt") == 1 and b"\x1b[1;31merror" in shown
+    assert b"never launched" not in shown
     assert json.loads((folder / "out").read_text())["findings"][0]["kind"] == "out-of-bounds"
     assert b"at endless.py:12:5 in endless, program (0, 0, 0) stands in this loop" in shown
 

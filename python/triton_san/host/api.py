@@ -28,11 +28,12 @@ def capture(*, suppress: bool = False) -> Iterator[list[Finding]]:
         found[:] = merge_findings([*found, finding])
         return suppress
 
-    recorder.observers.append(observe)
+    observers = recorder.observers  # a sandboxed fork has another list, and may leave this block
+    observers.append(observe)
     try:
         yield found
     finally:
-        recorder.observers.remove(observe)
+        observers.remove(observe)
 
 
 def trace(program: int | Sequence[int] = (0, 0, 0)) -> AbstractContextManager[list[dict[str, list[Any]]]]:

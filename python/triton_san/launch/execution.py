@@ -174,9 +174,11 @@ class Executable:
         try:
             status = library.launch(packed)
         finally:  # Ctrl-C may come before the status is in hand
-            if status != _CLEAN or self.target.instrument_all:
-                needs_replay = self._supervise(status, kernel, grid, arguments, part, follow)
-            kernel.coverage.collect()
+            try:
+                if status != _CLEAN or self.target.instrument_all:
+                    needs_replay = self._supervise(status, kernel, grid, arguments, part, follow)
+            finally:
+                kernel.coverage.collect()
         return needs_replay
 
     def _supervise(

@@ -118,6 +118,12 @@ def test_faulty_input():
     assert torch.equal(add(first, second), first + second)
 
 
+@only()
+def test_without_a_size():
+    x = torch.tensor([0.5, 2.5], device="cuda")
+    assert torch.equal(dense_copy(x), x)
+
+
 @pytest.mark.triton_san(limits=FIXED)
 def test_faulty_gradient_past_an_assert():
     x = torch.randn(64, device="cuda", requires_grad=True)

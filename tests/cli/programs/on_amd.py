@@ -86,9 +86,10 @@ def idle():
 
 def test_grid_has_hips_limits(found):
     idle[(1, 65536)]()
-    for grid, warps in ((1, 65537), 4), ((2**22,), 16):
-        with pytest.raises(RuntimeError, match="HIP's limits"):
-            idle[grid](num_warps=warps)
+    with pytest.raises(RuntimeError, match="HIP's limits"):
+        idle[(1, 65537)]()
+    with pytest.raises(RuntimeError, match="HIP's limits"):
+        idle[(2**22,)](num_warps=16)
     assert [finding.message.rpartition("and ")[2] for finding in found] == [
         "HIP allows 1 to 65536",
         "HIP allows 1 to 4194303",

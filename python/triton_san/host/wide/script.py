@@ -102,7 +102,8 @@ def install() -> None:
 
     def show_and_explain(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         show(kind, error, trace)
-        if recorder.launches:
+        # After Ctrl-C, even an import here would make Python forget to exit as interrupted.
+        if recorder.launches and isinstance(error, Exception):
             _explain(error, start)
 
     sys.excepthook = show_and_explain
