@@ -1,6 +1,6 @@
 """Runs triton-san beside its peers, and prints the ratios as Markdown tables.
 
-python benchmarks/compare.py [speed] [extremes] [compile] [startup] [scaling] [--skip MODE] [--plot FILE]
+python benchmarks/compare.py [speed] [extremes] [compile] [startup] [scaling] [wide] [--skip MODE] [--plot FILE]
 """
 
 import argparse
@@ -8,6 +8,7 @@ import json
 import math
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import time
@@ -162,7 +163,16 @@ def scaling(options: argparse.Namespace) -> None:
     table("at ten times the work", names, rows)
 
 
+def wide(options: argparse.Namespace) -> None:
+    plain, doubled = (
+        measure([*TRITON_SAN, "asan", *option, *PYTHON], "test", "--repeat", "8", *LARGE) for option in ([], ["--wide"])
+    )
+    each = [doubled[name]["seconds"] / plain[name]["seconds"] for name in LARGE]
+    table("a whole test", (*LARGE, "geometric mean"), {"wide over plain": [*each, statistics.geometric_mean(each)]})
+
+
 PARTS = {"speed": speed, "extremes": extremes, "compile": compile_time, "startup": startup, "scaling": scaling}
+PARTS |= {"wide": wide}
 
 
 def main() -> None:

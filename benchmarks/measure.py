@@ -50,6 +50,18 @@ def torch_speed(name: str, repeat: int) -> Row:
     return {"seconds": best(workloads.WORKLOADS[name]()[2], repeat)}
 
 
+def whole_test(name: str, repeat: int) -> Row:
+    """The mean time of a test: inputs, launch, reference and comparison. A wide run judges a pass some time later."""
+
+    def test() -> None:
+        launch, out, reference = workloads.WORKLOADS[name]()
+        launch()
+        torch.testing.assert_close(out, reference(), rtol=1e-2, atol=0.2)
+
+    test()
+    return {"seconds": sum(workloads.seconds(test) for _ in range(repeat)) / repeat}
+
+
 def scaling(name: str, repeat: int) -> Row:
     """Grows the first parameter, so that the work and the number of programs are both ten times as large."""
     make = workloads.add if name == MANY_PROGRAMS else workloads.WORKLOADS[name]
@@ -128,7 +140,7 @@ class CompileOnlyDriver:
 
 
 MEASURES = {"speed": speed, "torch": torch_speed, "scaling": scaling, "compile": compile_time}
-MEASURES |= {"scatter": scatter, "tickets": tickets, "repeat": repeated_finding}
+MEASURES |= {"scatter": scatter, "tickets": tickets, "repeat": repeated_finding, "test": whole_test}
 
 
 def main() -> None:

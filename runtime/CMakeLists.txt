@@ -32,7 +32,7 @@ foreach(level baseline avx2 avx512)
   target_link_libraries(triton_san_runtime PRIVATE tuned_${level})
 endforeach()
 
-add_library(triton_san_no_accelerator SHARED torch/no_accelerator.cpp)
-target_link_libraries(triton_san_no_accelerator PRIVATE dl)
+add_library(triton_san_no_accelerator SHARED torch/no_accelerator.cpp torch/allocator.cpp)
+target_link_libraries(triton_san_no_accelerator PRIVATE dl pthread)
 
 install(TARGETS triton_san_runtime triton_san_no_accelerator LIBRARY DESTINATION ${TRITON_SAN_NATIVE})

@@ -1,12 +1,9 @@
-// Keeps torch's C++ away from the CUDA driver while torch.compile traces a program with fake CUDA tensors,
-// and aligns its memory as CUDA's allocator does.
+// Keeps torch's C++ away from the CUDA driver while torch.compile traces a program with fake CUDA tensors.
 
 #include <dlfcn.h>
 
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <iterator>
 #include <optional>
 
@@ -16,20 +13,7 @@ namespace c10 {
 enum class DeviceType : int8_t { CPU, CUDA };
 }
 
-// This library is loaded before torch, whose own calls of the next four functions then bind to it.
-
-namespace c10 {
-
-// Torch's own function takes the cases that need its errors. It frees with `free`.
-void *alloc_cpu(size_t bytes) {
-  constexpr size_t kAlignment = 512;
-  static const auto stock =
-      reinterpret_cast<void *(*)(size_t)>(dlsym(dlopen("libc10.so", RTLD_LAZY | RTLD_NOLOAD), "_ZN3c109alloc_cpuEm"));
-  void *memory = nullptr;
-  return ptrdiff_t(bytes) > 0 && posix_memalign(&memory, kAlignment, bytes) == 0 ? memory : stock(bytes);
-}
-
-} // namespace c10
+// This library is loaded before torch, whose own calls of the next three functions then bind to it.
 
 // A CUDA build would ask cuDNN and the driver which of their kernels to use. It gets the hooks of a CPU build, which
 // are those of the base class.

@@ -125,7 +125,10 @@ def test_a_script_is_explored_and_its_finding_is_remembered(san, folder):
     assert command.endswith("--input LENGTH=65 python plain_script.py length.txt")
     assert (first.status, (folder / "length.txt").read_text()) == (1, "64")
     hurried = san("asan", "--explore", "--explore-budget", "0.01", "python", "plain_script.py", "length.txt")
-    assert hurried.report["explored"][0]["tried"] == ["LENGTH=65"] and hurried.kinds == first.kinds == ["out-of-bounds"] * 2
+    assert (
+        hurried.report["explored"][0]["tried"] == ["LENGTH=65"]
+        and hurried.kinds == first.kinds == ["out-of-bounds"] * 2
+    )
 
 
 def test_a_command_with_no_pytest_test_says_so(san):

@@ -1,6 +1,7 @@
 """Where pointers come from, and memory that malloc did not give."""
 
 import mmap
+import random
 
 import numpy as np
 import pytest
@@ -59,6 +60,23 @@ def test_wild_pointer_is_a_finding_and_no_crash(address, found):
     through_table[(1,)](torch.tensor([address]), out, 4)
     assert blamed(found) == [("out-of-bounds", None)] * 2
     assert not out.any()
+
+
+def test_tensors_keep_their_values_while_the_pages_of_others_are_reused():
+    rng, live = random.Random(0), {}
+    for step in range(1, 300):
+        live[step] = torch.full((rng.choice([1 << 16, 100_001, 150_000, 1 << 18]),), step, dtype=torch.int32)
+        if len(live) > 8:
+            value = rng.choice(list(live))
+            assert live.pop(value).aminmax() == (value, value)
+
+
+@pytest.mark.only("asan")
+def test_a_freed_tensor_stays_freed_once_another_has_its_pages(found):
+    table = torch.tensor([torch.zeros(1 << 18)[5000:].data_ptr()])
+    heir = torch.zeros(1 << 18)
+    through_table[(1,)](table, torch.zeros(32), 4)
+    assert [finding.kind for finding in found] == ["use-after-free"] * 2 and not heir.any()
 
 
 def test_pointer_from_a_table(found):

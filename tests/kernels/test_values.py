@@ -233,7 +233,7 @@ def test_huge_empty_is_cheap_and_still_watched(found):
     def resident():
         return np.loadtxt("/proc/self/statm")[1] * 4096
 
-    copy[(1,)](torch.empty(1 << 23), torch.zeros(64), 0, 0)
+    copy[(1,)](torch.empty(1 << 24), torch.zeros(64), 0, 0)
     before, x = resident(), torch.empty(1 << 30)
     x[1 << 29 : (1 << 29) + 64] = 1
     copy[(1,)](x, torch.zeros(64), 1 << 29, 64)

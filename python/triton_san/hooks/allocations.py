@@ -14,6 +14,7 @@ from triton_san.hooks import calls, lifetimes
 from triton_san.hooks.arguments import are_sizes, storage_of
 from triton_san.hooks.calls import CallStage, Function, Rule
 from triton_san.hooks.unwritten import (
+    LAZY_BYTES,
     find_unwritten,
     mark_added_unwritten,
     mark_unwritten,
@@ -34,7 +35,6 @@ _WRITTEN = (
     *(torch.Tensor.new_zeros, torch.Tensor.new_ones, torch.Tensor.new_full, torch.Tensor.new_tensor),
     *(torch.Tensor.clone, torch.Tensor.contiguous, *_MOVES),
 )
-_LARGEST_REUSED_BYTES = 1 << 20  # TSan's allocator maps fresh pages for anything this large
 WIDE_FLOATS = (torch.float32, torch.float64, torch.bfloat16)
 FLOATS_WITH_NAN = (*WIDE_FLOATS, torch.float16)  # those in which one pattern can be a NaN
 
@@ -67,7 +67,7 @@ def _leave_unwritten(tool: str | None, storage: Any, dtype: torch.dtype) -> None
             mark_unwritten(storage, True, with_nan=True)
     elif tool == "asan":
         mark_unwritten(storage, dtype in WIDE_FLOATS)
-    elif storage.nbytes() <= _LARGEST_REUSED_BYTES:
+    elif storage.nbytes() < LAZY_BYTES:
         # Leftovers in the heap would make the findings differ from run to run.
         ctypes.memset(storage.data_ptr(), 0, storage.nbytes())
 

@@ -13,7 +13,8 @@ from triton_san.hooks import hollow
 from triton_san.hooks.storages import peek, state_of
 from triton_san.process import runtime
 
-_LAZY_BYTES = 16 << 20  # from this size on, pages get the pattern only when they are touched
+LAZY_BYTES = 64 << 20  # from this size on, pages get the pattern only when they are touched
+_FILE_BYTES = 16 << 20
 _MAP_FIXED = 0x10
 _SURE_WITH_FOUR_BYTES = 1 << 18  # in a larger storage of integers, four bytes could match by chance
 
@@ -50,7 +51,7 @@ class Unwritten:
 def _pattern_file() -> tuple[int, int]:
     pattern, descriptor = _new_pattern(), os.memfd_create("triton-san-unwritten")
     with open(descriptor, "wb", closefd=False) as file:
-        file.write(struct.pack("<q", pattern) * (_LAZY_BYTES // 8))
+        file.write(struct.pack("<q", pattern) * (_FILE_BYTES // 8))
     return pattern, descriptor
 
 
@@ -60,9 +61,9 @@ def _fill_lazily(begin: int, size: int) -> int:
     first, end = begin + -begin % mmap.PAGESIZE, (begin + size) // mmap.PAGESIZE * mmap.PAGESIZE
     map_pages = CDLL(None).mmap
     map_pages.restype, map_pages.argtypes = c_void_p, [c_void_p, c_size_t, c_int, c_int, c_int, c_long]
-    for start in range(first, end, _LAZY_BYTES):
+    for start in range(first, end, _FILE_BYTES):
         rights, flags = mmap.PROT_READ | mmap.PROT_WRITE, mmap.MAP_PRIVATE | _MAP_FIXED
-        if map_pages(start, min(_LAZY_BYTES, end - start), rights, flags, descriptor, 0) != start:
+        if map_pages(start, min(_FILE_BYTES, end - start), rights, flags, descriptor, 0) != start:
             raise MemoryError(f"triton-san could not map {size} bytes for torch.empty")
     for start, stop in ((begin, first), (end, begin + size)):
         runtime.library().fill_unwritten(start, stop - start, pattern)
@@ -83,7 +84,7 @@ def mark_unwritten(storage: Any, holds_floats: bool, with_nan: bool = False) -> 
     begin, size = storage.data_ptr(), storage.nbytes()
     if not _can_mark(storage):
         return
-    if size >= _LAZY_BYTES and not with_nan:
+    if size >= LAZY_BYTES and not with_nan:
         pattern = _fill_lazily(begin, size)
     else:
         pattern = _new_nan_pattern() if with_nan else _new_pattern()
