@@ -382,3 +382,17 @@ def test_empty_memory_holds_no_leftovers():
     for _ in range(8):
         assert not torch.empty(100, device="cuda").any()
         torch.ones(100, device="cuda")
+
+
+def test_a_device_guard_names_its_device():
+    guard = torch.cuda.device_of(torch.zeros(1, device="cuda"))
+    with torch.cuda.device(guard):
+        assert torch.cuda.get_device_capability(guard) == torch.cuda.get_device_capability(0)
+
+
+def test_tritons_cublas_handle_multiplies():
+    from triton._C.libtriton import nvidia
+
+    a, out = torch.ones(16, 32, dtype=torch.half, device="cuda"), torch.empty(16, 16, dtype=torch.half, device="cuda")
+    nvidia.cublas.CublasLt(torch.empty(64, dtype=torch.uint8, device="cuda")).matmul(a, a, out)
+    assert (out == 32).all()

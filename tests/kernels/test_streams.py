@@ -93,7 +93,7 @@ WAITS = {
     "accelerator": lambda side: torch.accelerator.synchronize(),
     "stream": lambda side: side.synchronize(),
     "event": lambda side: side.record_event().synchronize(),
-    "query": lambda side: side.record_event().query(),
+    "query": lambda side: any(map(torch.cuda.Event.query, [side.record_event()] * 2)),  # the first says False
 }
 IMPLICIT = {
     "item": (lambda y: y.sum().item(), True),
@@ -166,6 +166,19 @@ def test_only_touched_bytes_count(x, side, found):
     torch.zeros_like(x)
     assert found == []
     x[rows + 1]
+    assert kinds(found) == ["stream-race"]
+
+
+@pytest.mark.parametrize(
+    "pick", [lambda x, rows: x[rows], lambda x, rows: x.index_select(-3, rows), lambda x, rows: x.mT[rows]]
+)
+def test_a_picked_row_counts_whole(pick, x, side, found):
+    rows = torch.tensor([0, 2], device="cuda")
+    with side:
+        x[31].zero_()
+    pick(x.view(4, 4, 4), rows)
+    assert found == []
+    pick(x.view(4, 4, 4), rows + 1)
     assert kinds(found) == ["stream-race"]
 
 

@@ -21,7 +21,7 @@ def unchecked(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "meta_path", list(sys.meta_path))
     monkeypatch.setattr(recorder, "note_unchecked", (reasons := []).append)
     yield reasons
-    for name in ("victim", "victim.late"):
+    for name in ("victim", "victim.late", "victim.bare", "victim.bare.late"):
         sys.modules.pop(name, None)
 
 
@@ -33,6 +33,15 @@ def test_patch_waits_for_its_module_and_is_applied_once(unchecked):
     patches.apply()
     assert "victim.late" not in sys.modules
     assert importlib.import_module("victim.late").Box().size() == 2 and unchecked == []
+
+
+def test_a_namespace_package_on_the_way_hides_no_module(unchecked, tmp_path):
+    (tmp_path / "victim/bare").mkdir()
+    (tmp_path / "victim/bare/late.py").write_text("size = 1\n")
+    patches = patching.Patches()
+    patches.replace("victim.bare.late:size", "grow")(lambda stock: stock + 1)
+    patches.apply()
+    assert importlib.import_module("victim.bare.late").size == 2 and unchecked == []
 
 
 def test_an_import_hook_that_comes_later_hides_no_module(unchecked):

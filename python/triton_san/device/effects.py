@@ -80,20 +80,33 @@ _PICKERS = {
 }
 
 
-def picked_offsets(name: str, named: Named, tensor: Tensor) -> Tensor:
-    """Where in its storage, in elements, an operator of `_PICKERS` touches its first argument."""
+def _indexed_axes(name: str, named: Named, rank: int) -> int:
+    """How many leading axes hold all those that an operator of `_PICKERS` chooses from."""
+    if _PICKERS[name] is _indexed:
+        masks = (torch.bool, torch.uint8)
+        return sum(one.dim() if one is not None and one.dtype in masks else 1 for one in named["indices"])
+    return named["dim"] % max(rank, 1) + 1 if _PICKERS[name] is _along else 1 if name == "embedding" else rank
+
+
+def picked_runs(name: str, named: Named, tensor: Tensor) -> tuple[Tensor, int]:
+    """Where an operator of `_PICKERS` touches its first argument's storage: runs' starts and length, in elements."""
+    run, axes = 1, _indexed_axes(name, named, tensor.dim())
+    if _PICKERS[name] is _along:
+        named = {**named, "dim": axes - 1}
+    while tensor.dim() > axes and tensor.size(-1) and tensor.stride(-1) == run:
+        run, tensor = run * tensor.size(-1), tensor.detach()[..., 0]
     offsets = _PICKERS[name](torch.full((), tensor.storage_offset()).expand(tensor.shape), named)
     for axis, (extent, stride) in enumerate(zip(tensor.shape, tensor.stride(), strict=True)):
         steps = (torch.arange(extent) * stride).view(-1, *[1] * (tensor.dim() - axis - 1))
         offsets = offsets + _PICKERS[name](steps.expand(tensor.shape), named)
-    return offsets
+    return offsets, run
 
 
 @dataclass(frozen=True)
 class TensorUse:
     tensor: Tensor
     writes: bool
-    is_picked: bool = False  # see `picked_offsets`
+    is_picked: bool = False  # see `picked_runs`
 
 
 def uses_of(effects: Effects, named: Named) -> Iterator[TensorUse]:

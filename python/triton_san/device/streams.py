@@ -60,6 +60,8 @@ def device_index(device: Any) -> int:
     """The index that an optional `device` argument means."""
     if device is None:
         return selection.device
+    if isinstance(device, torch.cuda.device):  # as in `device(device_of(x))`
+        return device.idx
     if (index := index_of(device)) is None:
         raise ValueError(f"Expected a cuda device, but got: {device}")
     return index

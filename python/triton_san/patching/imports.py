@@ -27,6 +27,8 @@ class _Watcher:
             spec = importlib.util.find_spec(name)
         finally:
             self.searching = False
+        if spec and not spec.loader:  # a namespace package gets its loader only with a module
+            importlib.util.module_from_spec(spec)
         if spec and spec.loader:
             execute = spec.loader.exec_module
 

@@ -182,8 +182,8 @@ def _extents_of(operation: DeviceOperation, use: effects.TensorUse) -> Extents |
     tensor, size = use.tensor, use.tensor.element_size()
     begin = storage_of(tensor).data_ptr()
     if use.is_picked:
-        offsets = effects.picked_offsets(operation.name, operation.named, tensor).flatten().numpy()
-        return extents.of_elements(begin + offsets * size, size) if len(offsets) else None
+        starts, run = effects.picked_runs(operation.name, operation.named, tensor)
+        return extents.of_elements(begin + starts.flatten().numpy() * size, run * size) if starts.numel() else None
     data = begin + tensor.storage_offset() * size
     if not tensor.numel():
         return None
