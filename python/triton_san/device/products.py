@@ -7,9 +7,10 @@ bit for bit, and tests have tolerances that count on it.
 import ctypes
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -31,7 +32,7 @@ _BUILT_ON_PRODUCTS = ("einsum", "tensordot", "__rmatmul__", "addmm_", "baddbmm_"
 _ALSO_START_CUBLAS = ("mv", "addmv", "dot", "bilinear", "multi_dot", "_scaled_mm", "_int_mm", "lstm", "gru", "cdist")
 _HALVES = (torch.float16, torch.bfloat16)
 _PANEL = 64  # columns that the routine takes at a time
-_MOST_PRODUCTS = 1 << 32  # it has one thread, so anything larger is left to torch
+_WORTH_THREADS = 1 << 27  # products
 
 
 @dataclass
@@ -74,15 +75,20 @@ def _nearest_tf32(tensor: Tensor) -> Tensor:
 def _by_tensor_cores(left: Tensor, right: Tensor, block: int) -> Tensor:
     """Multiply batches of float32 matrices."""
     (batch, rows, depth), columns = left.shape, right.size(2)
-    if 1 in (rows, columns) or not 0 < batch * rows * depth * columns <= _MOST_PRODUCTS:
+    if 1 in (rows, columns) or not (products := batch * rows * depth * columns):
         return torch.bmm(left, right)
     width, pad = min(_PANEL, 1 << (columns - 1).bit_length()), torch.nn.functional.pad
     left = (pad(left, (0, -depth % block)) if depth % block else left).contiguous()
     right = pad(right, (0, -columns % width, 0, -depth % block)) if depth % block or columns % width else right
     panels = right.unflatten(2, (-1, width)).permute(2, 0, 1, 3).contiguous()
     result = left.new_empty(len(panels), batch, rows, width)
-    for part, panel in zip(result, panels, strict=True):
-        _routine()(part.data_ptr(), left.data_ptr(), panel.data_ptr(), 0, batch, rows, width, left.size(2), block)
+    sizes = batch, rows, width, left.size(2), block
+    jobs = [
+        partial(_routine(), part.data_ptr(), left.data_ptr(), panel.data_ptr(), 0, *sizes)
+        for part, panel in zip(result, panels, strict=True)
+    ]
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        list((pool.map if products >= _WORTH_THREADS else map)(lambda job: job(), jobs))
     return result.permute(1, 2, 0, 3).flatten(2)[..., :columns].contiguous()
 
 
