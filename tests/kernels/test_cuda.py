@@ -390,9 +390,18 @@ def test_a_device_guard_names_its_device():
         assert torch.cuda.get_device_capability(guard) == torch.cuda.get_device_capability(0)
 
 
-def test_tritons_cublas_handle_multiplies():
+@triton.jit
+def times_its_transpose(a_ptr, out_ptr):
+    rows = tl.arange(0, 64)
+    a = tl.load(a_ptr + rows[:, None] * 256 + tl.arange(0, 256))
+    tl.store(out_ptr + rows[:, None] * 64 + rows, tl.dot(a, a.T))
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.float8_e4m3fn])
+def test_tritons_cublas_handle_rounds_as_its_kernels_do(dtype):
     from triton._C.libtriton import nvidia
 
-    a, out = torch.ones(16, 32, dtype=torch.half, device="cuda"), torch.empty(16, 16, dtype=torch.half, device="cuda")
-    nvidia.cublas.CublasLt(torch.empty(64, dtype=torch.uint8, device="cuda")).matmul(a, a, out)
-    assert (out == 32).all()
+    a, (ours, theirs) = torch.randn(64, 256, device="cuda").to(dtype), torch.zeros(2, 64, 64, device="cuda")
+    times_its_transpose[(1,)](a, ours)
+    nvidia.cublas.CublasLt(torch.empty(64, dtype=torch.uint8, device="cuda")).matmul(a, a, theirs)
+    assert ours.any() and torch.equal(ours, theirs)

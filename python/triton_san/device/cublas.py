@@ -3,9 +3,13 @@
 import torch
 from torch import Tensor
 
+from triton_san import settings
+from triton_san.cards import card_for
+from triton_san.device.products import by_tensor_cores
 from triton_san.patching import Patches
 
 _FOUR_BIT_VALUES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
+_FP8_BIAS = 7
 
 patches = Patches()
 
@@ -17,6 +21,10 @@ def _product(a: Tensor, b: Tensor, result: Tensor) -> Tensor:
         raise RuntimeError(f"cuBLASLt needs A as [M, K], B as [N, K] and the result as [M, N], and was given {shapes}")
     if a.dtype != b.dtype:
         raise RuntimeError(f"Data types do not match: A is {a.dtype}, and B is {b.dtype}")
+    cores = card_for(settings.current().arch).tensor_cores
+    if a.dtype == torch.float8_e4m3fn and cores and cores.fp8_block:  # the handle asks for fast accumulation
+        words = cores.fp8_block, cores.fp8_kept_bits, _FP8_BIAS, _FP8_BIAS, 0, 0
+        return by_tensor_cores(a.float()[None], b.float().T[None], "aligned_dot", *words)[0]
     return torch.mm(a, b.T, torch.float32) if a.element_size() == 2 else a.float() @ b.float().T
 
 

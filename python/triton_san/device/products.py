@@ -58,8 +58,8 @@ def widened() -> Iterator[None]:
 
 
 @cache
-def _routine() -> Any:
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 9)(runtime.find_function("truncating_dot:f32") or 0)
+def _routine(name: str, words: int) -> Any:
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * (8 + words))(runtime.find_function(f"{name}:f32") or 0)
 
 
 def _allows_tf32() -> bool:
@@ -72,8 +72,8 @@ def _nearest_tf32(tensor: Tensor) -> Tensor:
     return torch.where(tensor.isnan(), tensor, ((bits + (bits >> 13 & 1) + 0xFFF) & -0x2000).view(torch.float32))
 
 
-def _by_tensor_cores(left: Tensor, right: Tensor, block: int) -> Tensor:
-    """Multiply batches of float32 matrices."""
+def by_tensor_cores(left: Tensor, right: Tensor, routine: str, block: int, *words: int) -> Tensor:
+    """Multiply batches of float32 matrices, with a routine of runtime/math/tuned_tensor_cores.h."""
     (batch, rows, depth), columns = left.shape, right.size(2)
     if 1 in (rows, columns) or not (products := batch * rows * depth * columns):
         return torch.bmm(left, right)
@@ -82,9 +82,9 @@ def _by_tensor_cores(left: Tensor, right: Tensor, block: int) -> Tensor:
     right = pad(right, (0, -columns % width, 0, -depth % block)) if depth % block or columns % width else right
     panels = right.unflatten(2, (-1, width)).permute(2, 0, 1, 3).contiguous()
     result = left.new_empty(len(panels), batch, rows, width)
-    sizes = batch, rows, width, left.size(2), block
+    multiply, sizes = _routine(routine, 1 + len(words)), (batch, rows, width, left.size(2), block, *words)
     jobs = [
-        partial(_routine(), part.data_ptr(), left.data_ptr(), panel.data_ptr(), 0, *sizes)
+        partial(multiply, part.data_ptr(), left.data_ptr(), panel.data_ptr(), 0, *sizes)
         for part, panel in zip(result, panels, strict=True)
     ]
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
@@ -112,7 +112,8 @@ def _multiply(operator: Any, *tensors: Any, beta: float = 1, alpha: float = 1, o
         _nearest_tf32(one) if is_tf32 and 1 not in (left.size(-2), right.size(-1)) else one.float()
         for one in (left, right)
     ]
-    product = _by_tensor_cores(*(one if rank == 3 else one[None] for one in factors), cores.block)  # type: ignore[call-arg]
+    first, second = (one if rank == 3 else one[None] for one in factors)
+    product = by_tensor_cores(first, second, "truncating_dot", cores.block)
     product = product if rank == 3 else product[0]
     product = product if alpha == 1 else product.mul_(alpha)
     product = product.add_(added[0], alpha=beta) if added and beta else product
