@@ -111,6 +111,8 @@ def test_each_family_finds_its_fault(san):
         "empty": ("crash", "rows=0"),
         "table": ("out-of-bounds", "@table=sparse"),
         "values": ("nan-origin", "@values=constants"),
+        "wrong_at_a_limit": ("wrong-result", "@values=constants"),
+        "wrong_at_an_index": ("wrong-result", "@table=sparse"),
         "gradient": ("crash", "@gradient=random"),
         "second_call": ("out-of-bounds", "@context=again,n=32"),
         "second_launch": ("unwritten-output", f"n={17 * 4096}"),

@@ -117,6 +117,36 @@ def test_values():
     steps(torch.randn(64, device="cuda"))
 
 
+@triton.jit
+def keep_above(x_ptr, y_ptr, limit):
+    x = tl.load(x_ptr + tl.arange(0, 64))
+    tl.store(y_ptr + tl.arange(0, 64), tl.where(x >= limit, x, 0))
+
+
+@triton.jit
+def pick_unless_first(x_ptr, index_ptr, y_ptr):
+    index = tl.load(index_ptr + tl.arange(0, 4))
+    tl.store(y_ptr + tl.arange(0, 4), tl.load(x_ptr + index, index > 0, other=0))
+
+
+def launched(kernel, *inputs, rest=()):
+    kernel[(1,)](*inputs, y := torch.empty(len(inputs[-1]), device="cuda"), *rest)
+    return y
+
+
+@nothing_but("@values")
+def test_wrong_at_a_limit():
+    x = torch.randn(64, device="cuda")
+    torch.testing.assert_close(launched(keep_above, x, rest=[0.3]), x * (x > 0.3))
+
+
+@nothing_but("@table")
+def test_wrong_at_an_index():
+    torch.manual_seed(0)
+    x, index = torch.randn(1000, device="cuda"), torch.randint(1000, (4,), device="cuda")
+    torch.testing.assert_close(launched(pick_unless_first, x, index), x[index])
+
+
 class Copy(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

@@ -88,17 +88,19 @@ class TableChanges:
         self._name_member(TABLES, "what the test draws with `random.randint`")
         return changed
 
-    def see(self, function: Any, args: Args, kwargs: Kwargs, result: Any) -> None:
+    def see(self, function: Any, args: Args, kwargs: Kwargs, result: Any) -> bool:
+        """Returns whether it has changed the result."""
         if not (self._is_active and function in INTEGER_DRAWS and (draw := self._numbering.identify(result))):
-            return
+            return False
         if not (pattern := self._variant.value_for(TABLES, draw.number)) or not result.is_contiguous():
-            return
+            return False
         if function is torch.randperm:
             is_changed = _order(str(pattern), result.data)
         else:
             is_changed = bool((bounds := _bounds(args, kwargs)) and _apply(str(pattern), result.data, *bounds))
         if is_changed:
             self._name_member(f"{TABLES}{draw.number}", draw.words)
+        return is_changed
 
 
 def _strategies(context: SearchContext, base: Variant, rank: float = 0) -> Iterator[Strategy]:

@@ -69,12 +69,17 @@ class ValueChanges:
         self.has_left_bounds = False  # numbers from 0 to 1 may be meant as probabilities, or as fractions of a size
         self.has_open_order = False  # the test sorts equal values, and any order of those is right
 
-    def see(self, function: Any, result: Any) -> None:
+    @property
+    def planted(self) -> list[float]:
+        return self._constants if "constants" in self._variant.values_of(VALUES) else []
+
+    def see(self, function: Any, result: Any) -> bool:
+        """Returns whether it has changed the result."""
         self.has_open_order |= self._has_patterns and function in _UNSTABLE_ORDERS
         if not (self._is_active and function in FLOAT_DRAWS and result.is_floating_point()):
-            return
+            return False
         if not (draw := self._numbering.identify(result)):
-            return
+            return False
         if (factor := self._variant.value_for(RANDOM, draw.number)) is not None:
             result.data.mul_(factor)
             self.has_left_bounds |= function in BOUNDED and abs(float(factor)) > 1
@@ -86,6 +91,7 @@ class ValueChanges:
             and _apply(str(pattern), result.data, self._constants, function in BOUNDED)
         ):
             self._name_member(f"{VALUES}{draw.number}", draw.words)
+        return bool(pattern) or factor is not None
 
 
 def _scaled_parameter(context: SearchContext, base: Variant, subject: str, rank: float) -> Strategy:

@@ -1,6 +1,9 @@
 """Judges the results of one run of a test, as a wide run: by its own comparisons, and then by those that need none."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor
 
 from triton_san import settings
 from triton_san.explore.engine.outcome import Outcome
@@ -16,6 +19,7 @@ from triton_san.explore.engine.variant import (
 )
 from triton_san.explore.oracles.layouts import LayoutOracle
 from triton_san.explore.oracles.slopes import SlopeOracle
+from triton_san.hooks.unseen import unseen
 from triton_san.host.wide.judge import Invention, Judged
 from triton_san.host.wide.session import WideRun
 from triton_san.report.kinds import Fact
@@ -57,6 +61,14 @@ class ResultOracle:
         return cls(
             _invention(variant, originals, as_written), variant.values.get(CONTEXTS) not in ("compile", "autocast")
         )
+
+    def take_input(self, tensor: Tensor, constants: Sequence[float]) -> None:
+        """Gives the twin of a drawn tensor what exploring has put into that. A planted constant keeps all its digits."""
+        with unseen():
+            twin = self._run.twins.of(tensor, is_read=False, is_written=True).view(tensor)
+            twin.copy_(tensor.detach())
+            for constant in constants if tensor.is_floating_point() else ():
+                twin[twin == torch.tensor(constant, dtype=tensor.dtype).item()] = constant
 
     def fail(self, error: BaseException) -> None:
         self._run.fail(error)
