@@ -150,3 +150,12 @@ def test_wrong_settings_are_refused_before_the_run(san, folder, table, options, 
     (folder / "pyproject.toml").write_text(f"[tool.triton-san.explore]\n{table}\n")
     run = san("asan", "--explore", *options, "python", "pretend.py", report=False)
     assert run.status == 2 and complaint in run.err and not run.out
+
+
+def test_a_test_whose_twins_outgrow_their_memory_is_still_explored(san, folder):
+    (folder / "conftest.py").write_text(
+        "from triton_san.explore.runners import exploration\nexploration.MOST_MEMORY = -(1 << 40)\n"
+    )
+    run = san("asan", *PATIENT, *PYTEST, "-k", "faulty_size_from_a_fixture")
+    (gap,) = run.report["unchecked"]
+    assert "as written: in float64 it took over" in gap and set(run.kinds) == {"out-of-bounds"}

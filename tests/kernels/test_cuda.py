@@ -9,6 +9,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
 CUDA = torch.device("cuda", 0)
@@ -405,3 +406,14 @@ def test_tritons_cublas_handle_rounds_as_its_kernels_do(dtype):
     times_its_transpose[(1,)](a, ours)
     nvidia.cublas.CublasLt(torch.empty(64, dtype=torch.uint8, device="cuda")).matmul(a, a, theirs)
     assert ours.any() and torch.equal(ours, theirs)
+
+
+def test_a_backward_pass_under_a_dispatch_mode_stays_on_the_device():
+    class PassOn(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            return operator(*args, **(kwargs or {}))
+
+    x = torch.ones(4, 8, dtype=torch.half, device="cuda", requires_grad=True)
+    with PassOn():
+        x.float()[1].sum().backward()
+    assert x.grad.is_cuda and (x.grad + x).sum() == 40

@@ -1,6 +1,7 @@
 """Rules that create tensors on either side, move them across, and say where they are."""
 
 from functools import partial
+from traceback import walk_stack
 from typing import Any
 
 import torch
@@ -26,6 +27,12 @@ _DEVICE_ANSWERS: dict[Function, Function] = {
 }
 
 
+def _comes_from_dispatcher(function: Function) -> bool:
+    """Whether a dispatch mode is passing on a call of torch's C++, which names the CPU for either side."""
+    callers = walk_stack(None) if isinstance(function, torch._ops.OpOverload) else ()
+    return any(frame.f_code.co_name == "__torch_dispatch__" for frame, _ in callers)
+
+
 def follow_inputs(function: Function, args: Args, kwargs: Kwargs) -> Any:
     """The rule for any op: its results are on the side that it names, or else on that of its inputs."""
     if kwargs:
@@ -34,7 +41,8 @@ def follow_inputs(function: Function, args: Args, kwargs: Kwargs) -> Any:
                 raise RuntimeError("Only dense CPU tensors can be pinned")
             return pin(follow_inputs(function, args, {**kwargs, "pin_memory": False}))
         if (device := kwargs.get("device")) is not None:
-            goal = place_named(device)
+            if (goal := place_named(device)).device is None and _comes_from_dispatcher(function):
+                return function(*args, **kwargs)
             real = kwargs if goal.device is None else {**kwargs, "device": HOST}
             return put(towards(goal, function, *args, **real), goal)
     result = function(*args, **kwargs)

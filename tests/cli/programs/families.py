@@ -92,6 +92,30 @@ def test_clean_as_the_reference_refuses(rows):
     torch.testing.assert_close(by_samples(x), 64 * x * x.amax(0))
 
 
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return torch.empty_like(x).copy_(2 * dense_copy(x.contiguous()))
+
+    @staticmethod
+    def backward(ctx, dy):
+        return 2 * dense_copy(dy.contiguous())
+
+
+def seeded_gradient(output, x):
+    torch.manual_seed(0)
+    x.grad = None
+    output.backward(torch.randn_like(output))
+    return x.grad
+
+
+@pytest.mark.triton_san(limits=dict.fromkeys(["@random", "@context", "@keyword", "@gradient", "literal"], "fixed"))
+def test_clean_with_a_draw_that_follows_the_layout():
+    x = torch.randn(4, 16, device="cuda", requires_grad=True)
+    doubled = Doubled.apply(x)
+    torch.testing.assert_close(seeded_gradient(doubled, x), seeded_gradient(2 * x, x))
+
+
 def look_up(x, index):
     gather[(len(index),)](x, index, x.new_empty(len(index)))
 

@@ -48,6 +48,7 @@ class Outcome:
     unchecked: list[str] = field(default_factory=list)
     seconds: float = 0
     is_late: bool = False  # it seemed to hang
+    is_too_large: bool = False  # it passed its bound on memory
     call_sites: CallSites | None = None  # only for the test as written
     habits: WrittenHabits = field(default_factory=WrittenHabits)  # likewise
     offers: list[tuple[str, Value]] = field(default_factory=list)  # changes that the code under test seems to take

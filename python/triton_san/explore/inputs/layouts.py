@@ -9,9 +9,11 @@ from typing import Any
 
 import torch
 
+from triton_san.device.operations import is_dense
 from triton_san.explore.engine.profile import LaunchProfile
 from triton_san.explore.engine.strategy import Family, SearchContext, Strategy
 from triton_san.explore.engine.variant import GRADIENTS, INPUTS, LAYOUTS, Variant
+from triton_san.explore.inputs.draws import FLOAT_DRAWS, INTEGER_DRAWS
 from triton_san.explore.inputs.groups import FULL_SIZE_RANK, change_group
 from triton_san.hooks.arguments import tensors_in
 
@@ -63,6 +65,18 @@ class Layouts:
         number = self._numbers[group].setdefault(key, len(self._numbers[group]) + 1)
         layout = self._variant.value_for(group, number)
         return number, str(layout) if layout and _can_lay_out(tensor, str(layout)) else None
+
+    @staticmethod
+    def see(function: Any, result: Any) -> bool:
+        """Deals a draw to the elements in row-major order, and returns whether that has changed it.
+
+        torch deals in the order of memory. So with one seed, `randn_like` of a result whose layout has followed its
+        input's would differ from `randn_like` of the reference's.
+        """
+        if not (function in FLOAT_DRAWS or function in INTEGER_DRAWS) or result.is_contiguous() or not is_dense(result):
+            return False
+        result.data.copy_(result.data.as_strided([result.numel()], [1]).view(result.shape).clone())
+        return True
 
     def _hook_gradients(self, site: CallSite, result: Any) -> None:
         for position, tensor in enumerate(one for one in tensors_in([result]) if one.grad_fn):

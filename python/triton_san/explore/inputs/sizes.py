@@ -57,7 +57,10 @@ def _skewed(context: SearchContext, base: Variant) -> Strategy:
     extents = [one for one in sizes if context.parameters.usage.shapes_tensors(one) and not ties.counts_heads(one)]
     for rank, (long, short) in enumerate([(0, -1), (-1, 0)] if len(extents) > 1 else ()):
         changes = dict.fromkeys(extents, 1) | {extents[long]: 4099, extents[short]: 4}
-        yield Proposal(base.having(changes), 1.9 + 2 * rank + context.delay(extents))
+        own_rank = 1.9 + 2 * rank + context.delay(extents)
+        outcome = yield Proposal(base.having(changes), own_rank)
+        if outcome.findings:  # a fault at the odd edge leaves the other results unjudged
+            yield Proposal(base.having(changes | {extents[long]: 4096}), own_rank)
 
 
 def _batch_sizes(context: SearchContext, base: Variant) -> Iterator[str]:

@@ -63,7 +63,7 @@ class ResultOracle:
         )
 
     def take_input(self, tensor: Tensor, constants: Sequence[float]) -> None:
-        """Gives the twin of a drawn tensor what exploring has put into that. A planted constant keeps all its digits."""
+        """Gives a drawn tensor's twin what exploring has put into it. A planted constant keeps all its digits."""
         with unseen():
             twin = self._run.twins.of(tensor, is_read=False, is_written=True).view(tensor)
             twin.copy_(tensor.detach())

@@ -21,8 +21,9 @@ from triton_san.explore.engine.shrinking import score
 from triton_san.explore.engine.strategy import SearchContext
 from triton_san.explore.engine.variant import CONTEXTS, Value, Variant, group_of
 from triton_san.explore.inputs import FAMILIES
+from triton_san.explore.oracles import results
 from triton_san.explore.runners import rerun
-from triton_san.explore.runners.forks import Allowance, Fork
+from triton_san.explore.runners.forks import MOST_MEMORY, Allowance, Fork
 from triton_san.explore.runners.pool import ForkPool, usable_cores
 from triton_san.explore.runners.recall import Recall
 from triton_san.explore.runners.rerun import ExploredTest, Rerun, RunTest
@@ -41,7 +42,7 @@ _LEAST_PATIENCE = 3
 _SHORTEST_SHARE = 0.05
 _SECONDS_AS_WRITTEN = 1800
 _SLOW_CONTEXTS: dict[Value | None, int] = {"compile": 4, "again": 2}  # times the patience for any other input
-_AS_WRITTEN = Allowance(between_saves=math.inf, most_bytes=math.inf, idle=10)
+_IDLE_AS_WRITTEN = 10
 
 
 @dataclass
@@ -66,13 +67,20 @@ class Exploration:
         self._chosen = settings.current()
         self.has_searched = False
 
+    def _run_as_written(self, is_wide: bool) -> Outcome:
+        """The test may take what memory it likes, but its twins may not."""
+        work = partial(rerun.observe, self._run_test, self._code, is_wide)
+        allowance = Allowance(math.inf, MOST_MEMORY if is_wide else math.inf, _IDLE_AS_WRITTEN)
+        with closing(ForkPool(lambda _: Fork(work, self._chosen.autotune, allowance), 1)) as pool:
+            return pool.run(Variant(), (), _SECONDS_AS_WRITTEN, partial(self._progress.show, "watching it as written"))
+
     def observe(self, run: RunTest, code: CodeType) -> bool:
         """Runs the test as written, in a fork. Returns whether it can be explored."""
         self._run_test, self._code = run, code
-        pool = ForkPool(lambda _: Fork(partial(rerun.observe, run, code), self._chosen.autotune, _AS_WRITTEN), 1)
-        with closing(pool):
-            tick = partial(self._progress.show, "watching it as written")
-            self.as_written = pool.run(Variant(), (), _SECONDS_AS_WRITTEN, tick)
+        self.as_written = self._run_as_written(results.is_wanted(Variant()))
+        if self.as_written.is_too_large:
+            recorder.note_unchecked(f"the results of {self._test_id} as written: in float64 {self.as_written.reason}")
+            self.as_written = self._run_as_written(is_wide=False)
         return bool(self.as_written.call_sites and self.as_written.ran and self.as_written.reach.launches)
 
     def report_as_written(self) -> bool:

@@ -213,7 +213,7 @@ class Fork:
         if allowance.idle < math.inf and self._idle_clock.read() > allowance.idle:
             return Outcome(reason="it waited for something that a fork lacks, such as a thread")
         if _resident_bytes(self._child) > self._most_bytes:
-            return Outcome(reason=f"it took over {MOST_MEMORY >> 30} GiB of memory")
+            return Outcome(reason=f"it took over {MOST_MEMORY >> 30} GiB of memory", is_too_large=True)
         return None
 
     def _reap(self) -> int:
@@ -238,4 +238,5 @@ class Fork:
         if outcome.reason:
             return outcome
         how = f"it crashed ({signal.strsignal(-status)})" if status < 0 else f"it exited with status {status}"
-        return replace(outcome, verdict=ending.verdict, reason=ending.reason or how, is_late=ending.is_late)
+        outcome.is_late, outcome.is_too_large = ending.is_late, ending.is_too_large
+        return replace(outcome, verdict=ending.verdict, reason=ending.reason or how)

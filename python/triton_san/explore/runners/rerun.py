@@ -57,7 +57,7 @@ def _seed() -> None:
         seed(0)
 
 
-def observe(run: RunTest, code: CodeType, save: Save) -> None:
+def observe(run: RunTest, code: CodeType, is_wide: bool, save: Save) -> None:
     """Runs the test as written, to learn what it launches. That also shows whether it can run in a fork at all."""
     watcher, habits = Watcher(code), HabitWatcher(code)
     outcome = Outcome(Verdict.RAN, "it ran", reach=watcher.reach, habits=habits.habits)
@@ -73,7 +73,7 @@ def observe(run: RunTest, code: CodeType, save: Save) -> None:
     recorder.observers.insert(0, collect)
     calls.subscribe(calls.CallStage.EXPLORING, habits.see_call)
     _seed()
-    oracle = results.ResultOracle() if results.is_wanted(Variant()) else None
+    oracle = results.ResultOracle() if is_wide else None
     for error in run({}, watching):
         if oracle and not blame.passed_through(error, watcher.under_test):
             oracle.fail(error)

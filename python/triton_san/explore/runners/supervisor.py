@@ -232,7 +232,8 @@ class Supervisor:
             self.ranges.see(function, args, result)
         elif isinstance(result, torch.Tensor) and (place := innermost_line_in(self._under_test)):
             self._watcher.hold(result, place)
-        is_changed = self.values.see(function, result) | self.tables.see(function, args, kwargs, result)
+        is_changed = bool(self._layouts and self._layouts.see(function, result))
+        is_changed |= self.values.see(function, result) | self.tables.see(function, args, kwargs, result)
         if is_changed and self.results:
             self.results.take_input(result, self.values.planted)
         return result

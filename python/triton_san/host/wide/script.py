@@ -34,6 +34,8 @@ def _obstacle() -> str | None:
 
 
 def _rerun(error: BaseException, start: _Start) -> None:
+    import psutil
+
     from triton_san.host.wide import explaining
     from triton_san.isolation.sandbox import Sandbox
     from triton_san.process.progress import ticking
@@ -44,6 +46,7 @@ def _rerun(error: BaseException, start: _Start) -> None:
     inner = replace(chosen, run_directory=str(sandbox.folder), wide=True, is_sandboxed=True, torch_seed=start.seed)
     inner = replace(inner, explore=False, input=None, halt=False, autotune="first")
     environment = os.environ | inner.to_environment() | {"PYTHONDONTWRITEBYTECODE": "1"}
+    environment["ASAN_OPTIONS"] += f" hard_rss_limit_mb={psutil.virtual_memory().available // 2 >> 20}"
     environment.pop(mailbox.VARIABLE, None)
     command = [sys.executable, "-m", "triton_san.isolation", str(sandbox.folder), sys.executable, *sys.orig_argv[1:]]
     nowhere = subprocess.DEVNULL
