@@ -102,18 +102,18 @@ class Doubled(torch.autograd.Function):
         return 2 * dense_copy(dy.contiguous())
 
 
-def seeded_gradient(output, x):
+def seeded_like(tensor):
     torch.manual_seed(0)
-    x.grad = None
-    output.backward(torch.randn_like(output))
-    return x.grad
+    return torch.randn_like(tensor)
 
 
 @pytest.mark.triton_san(limits=dict.fromkeys(["@random", "@context", "@keyword", "@gradient", "literal"], "fixed"))
 def test_clean_with_a_draw_that_follows_the_layout():
     x = torch.randn(4, 16, device="cuda", requires_grad=True)
     doubled = Doubled.apply(x)
-    torch.testing.assert_close(seeded_gradient(doubled, x), seeded_gradient(2 * x, x))
+    gradient = seeded_like(doubled)
+    doubled.backward(gradient)
+    torch.testing.assert_close(x.grad, 2 * seeded_like(x))
 
 
 def look_up(x, index):
