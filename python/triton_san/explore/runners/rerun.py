@@ -107,7 +107,8 @@ class Rerun:
         if self._refused_kernel not in (None, finding.kernel) and is_limit:
             note = f"a GPU refuses the launch of `{self._refused_kernel}` first, and this one once that is mended"
             finding = replace(finding, notes=[*finding.notes, note])
-        is_doubtful = self._supervisor.values.has_left_bounds and not finding.has(Fact.OUT_OF_RANGE)
+        # A dry run can't tell whether the expected result is out of range too.
+        is_doubtful = self._variant.dry if finding.has(Fact.OUT_OF_RANGE) else self._supervisor.values.has_left_bounds
         is_reached = is_limit or not self._refused_kernel
         if is_reached and not is_doubtful and finding.kernel not in self._watcher.own_kernels:
             findings = self._outcome.findings
