@@ -299,6 +299,22 @@ def test_a_difference_that_comes_and_goes(written, invented, keeps_values, kinds
     assert runs[1].kinds == kinds
 
 
+@triton.jit
+def signs(x_ptr, y_ptr, epsilon, last):
+    x = tl.load(x_ptr + tl.arange(0, 64))
+    tl.store(y_ptr + tl.arange(0, 64), tl.where(tl.arange(0, 64) < 63, 1, last) * x / tl.sqrt(x * x + epsilon))
+
+
+@pytest.mark.parametrize(("epsilon", "last", "kinds"), [(1e-6, 1.0, []), (0.0, 0.9, ["wrong-result"])])
+def test_an_epsilon_may_swell_at_a_degenerate_size_and_a_slip_may_not(epsilon, last, kinds):
+    def body():
+        signs[(1,)](x := torch.linspace(0.002, 1, 64, device="cuda"), y := torch.empty_like(x), epsilon, last)
+        torch.testing.assert_close(y, x.sign(), rtol=0, atol=1e-2)
+
+    judged = Judged(body, explores=True, invention=Invention({}, keeps_values=True, is_degenerate=True))
+    assert (judged.kinds, judged.verdicts) == (kinds, ["wrong" if kinds else "not judged"])
+
+
 def test_compiled_functions_and_custom_operators_have_twins():
     @torch.library.custom_op("wide_test::scaled", mutates_args=())
     def operator(x: torch.Tensor) -> torch.Tensor:

@@ -23,7 +23,9 @@ _NOT_THE_USERS = {"triton", "triton_san", "torch", "tilelang", "_pytest", "plugg
 _SLIPS = (NameError, AttributeError, ArithmeticError, TypeError, RecursionError)
 _ARITHMETIC = re.compile(r"math domain|must not be zero|empty sequence|negative shift|cannot convert float")
 # Triton's ways of saying that a tile can't have these extents
-_ABOUT_TILES = re.compile(r"power of (2|two)|shape|dimension|numel|greater than|must be >=|should have|compatible")
+_ABOUT_TILES = re.compile(
+    r"power of (2|two)|shape|dimension|numel|greater than|must be >=|should have|compatible|must fit"
+)
 _ABOUT_TYPES = re.compile(r"same (d?type|scalar type)|expected (scalar type|m1 and m2)|mismatch|found dtype", re.I)
 
 

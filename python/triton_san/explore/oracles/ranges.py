@@ -9,8 +9,7 @@ from torch import Tensor
 
 from triton_san.explore.oracles.comparisons import is_comparison
 from triton_san.process.callers import innermost_line_in
-from triton_san.report.finding import Finding
-from triton_san.report.kinds import Fact
+from triton_san.report.finding import Finding, merge_findings
 
 
 class RangeOracle:
@@ -18,6 +17,7 @@ class RangeOracle:
         self._under_test = under_test
         self._largest = torch.finfo(torch.float32).max  # that every input's type holds
         self._overflows_anyway = False
+        self._held: list[Finding] = []
 
     def _compare(self, first: Tensor, second: Tensor) -> None:
         if first.shape == second.shape and first.is_floating_point() and second.is_floating_point():
@@ -36,6 +36,10 @@ class RangeOracle:
             with torch._C.DisableTorchFunction():
                 self._compare(args[0], args[1])
 
-    def screen(self, findings: list[Finding]) -> list[Finding]:
+    def hold(self, finding: Finding) -> None:
+        """Keeps a finding back, since a run that is cut short never shows what the test expects."""
+        self._held = merge_findings([*self._held, finding])
+
+    def standing(self) -> list[Finding]:
         """The findings that stand, once the test has ended."""
-        return [one for one in findings if not (self._overflows_anyway and one.has(Fact.OUT_OF_RANGE))]
+        return [] if self._overflows_anyway else self._held

@@ -110,7 +110,11 @@ class Rerun:
         # A dry run can't tell whether the expected result is out of range too.
         is_doubtful = self._variant.dry if finding.has(Fact.OUT_OF_RANGE) else self._supervisor.values.has_left_bounds
         is_reached = is_limit or not self._refused_kernel
-        if is_reached and not is_doubtful and finding.kernel not in self._watcher.own_kernels:
+        if not is_reached or is_doubtful or finding.kernel in self._watcher.own_kernels:
+            return True
+        if finding.has(Fact.OUT_OF_RANGE):
+            self._supervisor.ranges.hold(finding)
+        else:
             findings = self._outcome.findings
             self._outcome.findings = merge_findings([*findings, finding])
             if len(self._outcome.findings) > len(findings):
@@ -205,11 +209,11 @@ class Rerun:
         if supervisor.crash and not error:
             recorder.submit(supervisor.crash)
             outcome.verdict, outcome.reason = Verdict.STOPPED, supervisor.crash.message
+        outcome.findings = merge_findings([*outcome.findings, *supervisor.ranges.standing()])
         # A launch past the card's limits raises, and that is no refusal by the code.
         is_past_limits = any(one.has(Fact.REFUSES_LAUNCH) for one in outcome.findings)
         if error and outcome.verdict == Verdict.REFUSED and (blame.is_skip(error) or not is_past_limits):
             outcome.findings = []
-        outcome.findings = supervisor.ranges.screen(outcome.findings)
         if not supervisor.reference_follows:
             outcome.findings = [one for one in outcome.findings if not one.has(Fact.FROM_WIDE_RUN)]
             outcome.judged = None

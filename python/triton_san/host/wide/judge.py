@@ -171,6 +171,8 @@ class Judge:
             return None
         if measured.has_imported_reference and not self._twins.has_exported:
             return "the expected values are written for the test's own input"
+        if self._invention.is_degenerate and measured.is_smooth_but_for_a_few:
+            return "it is an approximation, which swells at so small a size"
         baseline = self._invention.baselines.get(measured.comparison.key)
         if baseline and baseline.error > measured.floor:
             is_steady = measured.error < _GROWTH * baseline.error or baseline.error > _NEAR

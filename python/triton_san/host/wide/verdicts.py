@@ -17,6 +17,8 @@ _FILLER = 6e4  # an equal value this large stands for minus infinity, and says n
 _WIDE_ROUNDING = 1e-4  # of the real rounding error, which is some 2**29 times the twins' own
 _IMPORTED_NOISE, _IMPORTED_SLACK_BITS = 1e-4, 4
 _MOST_OF_IT, _LITTLE_OF_IT = 0.8, 0.3  # the twins' share of the real difference
+_CONSTANT_NOISE = 2e-7  # of an element, from constants in float32
+_TAIL = 1e-2
 _FEW_STEPS = 0.02  # of the elements
 
 
@@ -101,6 +103,13 @@ class Measurement:
             return self.wide_gap > 0
         share = 0.01 if self.floor == NOISE else 1  # of the tensor's scale, by which a small element may be off
         return self.wide_gap > self.floor * (self._sizes + share * self.scale) + self._least_noise
+
+    @property
+    def is_smooth_but_for_a_few(self) -> bool:
+        """Whether most elements differ a little and a few by far more, as where an epsilon meets a tiny value."""
+        differs = self.wide_gap > _CONSTANT_NOISE * self._sizes
+        is_general = 2 * int(differs.sum()) > differs.numel()
+        return is_general and float(self.wide_gap.median()) <= _TAIL * largest(self.wide_gap)
 
     @cached_property
     def obstacle(self) -> str | None:
