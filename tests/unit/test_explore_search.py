@@ -224,6 +224,13 @@ def test_sizes_of_one_and_plus_one_come_before_any_dry_run():
     assert before >= {f"{name}={size}" for name, tested in library.written.items() for size in (1, tested + 1)}
 
 
+def test_an_approximate_result_is_soon_tried_at_aligned_sizes():
+    library = Library({})
+    context = SearchContext(parameters(library.written), library.run(variant.Variant()).reach, is_approximate=True)
+    Search(context, FAMILIES, library.run, lambda finding: True).explore(0.2, ())
+    assert str(library.tried[2]) == "tokens=128"
+
+
 def test_runs_add_up_and_old_findings_come_first():
     faults = {"odd": lambda tokens, **_: tokens == 1}
     whole, first, second = Library(faults), Library(faults), Library(faults)

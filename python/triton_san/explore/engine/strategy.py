@@ -36,6 +36,7 @@ class SearchContext:
     reach: LaunchProfile
     memory: int = 0  # the card's, or 0 if there are no dry runs
     habits: WrittenHabits = field(default_factory=WrittenHabits)
+    is_approximate: bool = False  # as written, some result is a little off, which may be a slip at an edge
 
     @property
     def compile_delay(self) -> float:

@@ -51,6 +51,12 @@ def all_odd(context: SearchContext, base: Variant) -> Strategy:
         yield Proposal(base.having(changes), 3 * rank)
 
 
+def _aligned(context: SearchContext, base: Variant) -> Strategy:
+    """Rounds the long sizes up to powers of two. A difference that then goes is a slip, and no approximation."""
+    long = {subject: size for subject, size in context.sizes_in(base).items() if size >= _ALIGNMENT}
+    yield Proposal(base.having({one: 1 << size.bit_length() for one, size in long.items() if size & size - 1}), 0)
+
+
 def _skewed(context: SearchContext, base: Variant) -> Strategy:
     """Makes the first size long and the last short, and then the reverse. Wrappers choose their tiles by that."""
     sizes = context.sizes_in(base)
@@ -79,6 +85,8 @@ def _batch_sizes(context: SearchContext, base: Variant) -> Iterator[str]:
 
 def _start(context: SearchContext, base: Variant) -> Iterator[Strategy]:
     yield all_odd(context, base)
+    if context.is_approximate:
+        yield _aligned(context, base)
     sizes = context.sizes_in(base)
     if len(sizes) > 1:
         yield once(base.having(dict.fromkeys(sizes, 1)), 0.1 + context.delay(sizes))

@@ -144,7 +144,9 @@ class Exploration:
         history.lines |= reach.lines
         history.specialisations |= reach.specialisations
         card_memory = card_for(chosen.arch).memory if chosen.tool == "asan" else 0
-        context = SearchContext(rewritten.parameters, reach, card_memory, self.as_written.habits)
+        judged = self.as_written.judged
+        is_approximate = bool(judged and any(one.finding for one in judged.baselines.values()))
+        context = SearchContext(rewritten.parameters, reach, card_memory, self.as_written.habits, is_approximate)
         known = {finding.identity for finding in self.as_written.findings}
         recall = None if chosen.input else self._recall(key)
         memory = recall.load() if recall else SearchMemory()
