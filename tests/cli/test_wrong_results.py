@@ -37,6 +37,9 @@ def test_the_attention_example_leads_to_its_mask(san):
 
 def test_failed_tests_are_judged_in_reruns_that_change_no_file(san, folder):
     (folder / "test_total.py").write_text(SUITE)
+    (folder / "conftest.py").write_text(
+        "import pytest\n@pytest.hookimpl(wrapper=True)\ndef pytest_runtest_call():\n    return (yield)\n"
+    )
     run = san("asan", "pytest", "-q", "-p", "no:cacheprovider", "test_total.py")
     found = {finding["kind"]: finding["tests"] for finding in run.report["findings"]}
     assert found == {

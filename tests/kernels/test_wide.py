@@ -300,6 +300,27 @@ def test_a_difference_that_comes_and_goes(written, invented, keeps_values, kinds
 
 
 @triton.jit
+def sigmoid_less_one(x_ptr, y_ptr, READS_BACK: tl.constexpr):
+    at = tl.arange(0, 64)
+    y = tl.sigmoid(tl.load(x_ptr + at))
+    if READS_BACK:
+        tl.store(y_ptr + at, y)
+        y = tl.load(y_ptr + at).to(tl.float32)
+    tl.store(y_ptr + at, y - 1)
+
+
+@pytest.mark.parametrize(("reads_back", "tolerance", "kinds"), [(True, 0.05, ["lost-precision"]), (False, 1e-4, [])])
+def test_a_store_that_is_read_back_loses_single_elements(reads_back, tolerance, kinds):
+    def body():
+        x = torch.linspace(-6, 6, 64, device="cuda")
+        sigmoid_less_one[(1,)](x, y := torch.empty_like(x, dtype=torch.bfloat16), reads_back)
+        torch.testing.assert_close(y.float(), -(-x).sigmoid(), rtol=tolerance, atol=0)
+
+    judged = Judged(body, explores=True, invention=Invention({}, keeps_values=True))
+    assert judged.kinds == kinds and all("y_ptr + at, y)" in one.sites[0].stack[0].source for one in judged.findings)
+
+
+@triton.jit
 def signs(x_ptr, y_ptr, epsilon, last):
     x = tl.load(x_ptr + tl.arange(0, 64))
     tl.store(y_ptr + tl.arange(0, 64), tl.where(tl.arange(0, 64) < 63, 1, last) * x / tl.sqrt(x * x + epsilon))

@@ -101,6 +101,8 @@ class Rerun:
         self._outcome = Outcome(reach=self._watcher.reach)
         self._supervisor = Supervisor(variant, test.rewritten, test.as_written, self._watcher, self._outcome)
         self._refused_kernel: str | None = None  # the first whose grid a GPU refuses
+        # These wait for the end of the test, which says whether its reference has followed the input.
+        self._of_comparisons: list[Finding] | None = []
 
     def _observe(self, finding: Finding) -> bool:
         is_limit = finding.has(Fact.REFUSES_LAUNCH)
@@ -114,6 +116,8 @@ class Rerun:
             return True
         if finding.has(Fact.OUT_OF_RANGE):
             self._supervisor.ranges.hold(finding)
+        elif finding.has(Fact.FROM_WIDE_RUN) and self._of_comparisons is not None:
+            self._of_comparisons.append(finding)
         else:
             findings = self._outcome.findings
             self._outcome.findings = merge_findings([*findings, finding])
@@ -209,13 +213,13 @@ class Rerun:
         if supervisor.crash and not error:
             recorder.submit(supervisor.crash)
             outcome.verdict, outcome.reason = Verdict.STOPPED, supervisor.crash.message
-        outcome.findings = merge_findings([*outcome.findings, *supervisor.ranges.standing()])
+        compared, self._of_comparisons = self._of_comparisons if supervisor.reference_follows else None, None
+        outcome.findings = merge_findings([*outcome.findings, *(compared or ()), *supervisor.ranges.standing()])
         # A launch past the card's limits raises, and that is no refusal by the code.
         is_past_limits = any(one.has(Fact.REFUSES_LAUNCH) for one in outcome.findings)
         if error and outcome.verdict == Verdict.REFUSED and (blame.is_skip(error) or not is_past_limits):
             outcome.findings = []
         if not supervisor.reference_follows:
-            outcome.findings = [one for one in outcome.findings if not one.has(Fact.FROM_WIDE_RUN)]
             outcome.judged = None
         self._save(outcome)
         if supervisor.results and outcome.ran:

@@ -30,6 +30,7 @@ def _of_program(frames: Iterable[tuple[FrameType, int]]) -> list[Position]:
         Position(frame.f_code.co_filename, frame.f_code.co_name, line, _module(frame))
         for frame, line in frames
         if _module(frame).partition(".")[0] not in _MACHINERY or _module(frame).startswith("test")
+        if not frame.f_code.co_name.startswith("pytest_")  # an exception passes through a plugin's wrappers too
     ]
 
 

@@ -155,8 +155,21 @@ class Judge:
             consequence = f"it is right in float64, and the real result is {error:.1g} from the reference"
             self._report_loss(measured, loss, f"{consequence}, far more than its type's rounding")
 
+    def _seek_read_back(self, measured: Measurement) -> None:
+        """Reports a value that a kernel stores in a narrow type and computes on again, where that fails the test."""
+        failing = measured.failing
+        if failing is None or measured.is_stepped or self._spoiler(measured):
+            return
+        ours, theirs = (norm(measured.rounding_of(side)[failing]) for side in (measured.ours, measured.theirs))
+        loss = self._largest_loss(measured) if ours > 4 * theirs else None
+        if loss and (worst := precision.read_back_rounding(loss, _FAR_WORSE_BITS)):
+            consequence = "the comparison holds in float64, and the reference loses far less"
+            effect = f"the kernel reads this value back, and the rounding then moves some elements by {worst[1]:.0%}"
+            self.findings.append(precision.lost_precision(loss, *worst, measured.comparison.site, consequence, effect))
+
     def _rule_on_rounding(self, measured: Measurement) -> None:
         if self._invention:  # the tolerance was not set for this input
+            self._seek_read_back(measured)
             return self._rule_on_pass(measured)
         if norm(measured.rounding_of(measured.theirs)) > 1.2 * norm(measured.rounding_of(measured.ours)):
             return self._note(measured, section.ROUNDING, "the other side loses more than the kernel does")

@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from triton_san import checks
@@ -80,12 +81,33 @@ def worst_rounding(loss: Loss) -> tuple[Rounding, float] | None:
     return max((pair for pair in errors if pair[0].stack and pair[1]), key=lambda pair: pair[1], default=None)
 
 
+def read_back_rounding(loss: Loss, far_worse_bits: int) -> tuple[Rounding, float] | None:
+    """Returns a store whose rounding alone leaves elements far worse than their type, and their median error.
+
+    So the kernel reads that value back, and then most of it cancels.
+    """
+    assert loss.record.call
+    is_normal = loss.written & (loss.exact.abs() > torch.finfo(loss.record.after[loss.origin].dtype).tiny)
+    for number, rounding in enumerate(loss.record.call.kernel.roundings):
+        if (
+            rounding.only_for_store
+            and rounding.stack
+            and (values := _run(loss.record, number)[loss.origin]) is not None
+        ):
+            errors = (values / loss.exact - 1)[is_normal].abs()
+            if len(large := errors[errors.isfinite() & (errors > 2.0 ** (far_worse_bits - loss.bits))]) > 1:
+                return rounding, float(large.median())
+    return None
+
+
 def _bits_kept(error: float, most: int) -> int:
     return max(min(math.floor(-math.log2(error)) if error else most, most), 0)
 
 
-def lost_precision(loss: Loss, rounding: Rounding, error: float, compared: Site, consequence: str) -> Finding:
-    """Words the finding. `consequence` says what the loss does to the comparison."""
+def lost_precision(
+    loss: Loss, rounding: Rounding, error: float, compared: Site, consequence: str, effect: str = ""
+) -> Finding:
+    """Words the finding. `consequence` says what the loss does to the comparison, and `effect` to the output."""
     launch, type = loss.record.facts, _TYPES.get(rounding.element, rounding.element)
     target, lost = launch.target(loss.origin), loss.bits - _bits_kept(error, loss.bits)
     operation = f"{rounding.noun} {'to' if rounding.noun == 'conversion' else 'in'} {type}"
@@ -102,9 +124,10 @@ def lost_precision(loss: Loss, rounding: Rounding, error: float, compared: Site,
             "f32": "rearrange the formula so that less cancels, or loosen the tolerance",
         }.get(rounding.element, "keep this value in float32, and widen the operands before the operation")
     site = Site(None, None, [0, 0, 0], frames_of(rounding.stack, launch.kernel.functions), label="this loses most")
+    by_norm = f"{error:.1g} of its norm, and all the kernel's rounding by {loss.error:.1g}"
     notes = [
         consequence,
-        f"by itself it moves {target} by {error:.1g} of its norm, and all the kernel's rounding by {loss.error:.1g}",
+        effect or f"by itself it moves {target} by {by_norm}",
         *launch.tensor_notes(loss.origin),
     ]
     finding = Finding("lost-precision", launch.kernel.name, message, [without_library(site), compared], notes=notes)
