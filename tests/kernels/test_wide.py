@@ -300,6 +300,19 @@ def test_a_difference_that_comes_and_goes(written, invented, keeps_values, kinds
 
 
 @triton.jit
+def mean_of_some(x_ptr, y_ptr, n):
+    tl.store(y_ptr, tl.sum(tl.load(x_ptr + tl.arange(0, 64), tl.arange(0, 64) < n)) / 64)
+
+
+def test_a_masked_load_with_no_other_hides_no_wrong_result():
+    def body():
+        mean_of_some[(1,)](x := randn(50), y := x.new_empty(()), 50)
+        torch.testing.assert_close(y, x.mean())
+
+    assert Judged(body).kinds == ["uninitialized-value", "wrong-result"]
+
+
+@triton.jit
 def sigmoid_less_one(x_ptr, y_ptr, READS_BACK: tl.constexpr):
     at = tl.arange(0, 64)
     y = tl.sigmoid(tl.load(x_ptr + at))

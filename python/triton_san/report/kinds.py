@@ -21,6 +21,7 @@ class Fact(Flag):
     SYMPTOM = auto()  # it judges a kernel's results, which any other fault of that kernel may have spoilt
     FROM_WIDE_RUN = auto()  # it takes arithmetic in float64 to tell it
     SPOILS_RESULTS = auto()  # a warning that explains a wrong result, as every error does
+    SPOILS_WHEN_NEW = auto()  # a warning that correct kernels often have, so only an invented input's explains one
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ UNINITIALIZED_VALUE = _declare(
     ERROR,
     "A value that nothing wrote reaches an address or a store; a warning for a masked-off lane.",
     ASAN,
-    facts=Fact.OF_PLACES | Fact.SPOILS_RESULTS,
+    facts=Fact.OF_PLACES | Fact.SPOILS_WHEN_NEW,
 )
 NAN_ORIGIN = _declare(
     "nan-origin",

@@ -38,7 +38,7 @@ class WideRun:
 
     def __init__(self, invention: Invention | None = None, explores: bool = False) -> None:
         self.twins, self._known = Twins(), invention.known if invention else frozenset()
-        self.is_comparing = True
+        self._is_invented, self.is_comparing = bool(invention), True
         self._operators = OperatorMirror(self.twins)
         self.launches = LaunchMirror(self.twins, self._wide_number)
         self.judge = Judge(self.twins, self.launches.records, invention, explores)
@@ -54,7 +54,8 @@ class WideRun:
         return self._numbers[id(value)][1:] if id(value) in self._numbers else (value, BLANK)
 
     def _see_finding(self, finding: Finding) -> Finding:
-        is_new_warning = finding.has(Fact.SPOILS_RESULTS) and finding.identity not in self._known
+        spoils = finding.has(Fact.SPOILS_RESULTS) or (self._is_invented and finding.has(Fact.SPOILS_WHEN_NEW))
+        is_new_warning = spoils and finding.identity not in self._known
         is_fault = finding.severity == ERROR and not finding.has(Fact.SYMPTOM)
         if (is_fault or is_new_warning) and not is_suppressed(finding, settings.current().suppressions):
             self.judge.spoilers.setdefault(finding.kernel, finding)
