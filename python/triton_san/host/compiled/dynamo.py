@@ -2,6 +2,8 @@
 
 import inspect
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from types import CodeType
@@ -31,6 +33,17 @@ def _ignoring_interceptor(stock: Function) -> Function:
 
 
 patches.replace("torch._dynamo.output_graph:OutputGraph.call_user_compiler", "give a backend the device")(intercepted)
+
+
+@patches.wrap(
+    "torch._dynamo.output_graph:temporarily_clear_torch_function_mode_stack",
+    "see the calls of a compiled graph",
+    optional=True,  # torch 2.16 runs a graph with no function mode
+)
+@contextmanager
+def _clear_other_modes(stock: Function) -> Iterator[None]:
+    with stock(), calls.mode:
+        yield
 
 
 def _is_on(index: int | None, tensor: Any) -> bool:
