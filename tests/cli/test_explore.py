@@ -39,7 +39,6 @@ def test_exploring_finds_what_the_tests_hide_and_nothing_else(san, folder):
     assert {key: invented["input"] for key, invented in found.items()} == {
         ("faulty_size_from_a_fixture", "out-of-bounds"): "shape[1]=65",
         ("faulty_input", "outside-view"): "@input2=sliced",
-        ("faulty_input", "wrong-result"): "@input2=column_major",
         ("faulty_gradient_past_an_assert", "outside-view"): "@input2=sliced",  # one line, reported once
         ("faulty_before_its_reference_fails", "out-of-bounds"): "n=65",
         ("faulty_scale", "nan-origin"): "scale=128.0",

@@ -22,6 +22,7 @@ from triton_san.explore.engine.strategy import SearchContext
 from triton_san.explore.engine.variant import CONTEXTS, Value, Variant, group_of
 from triton_san.explore.inputs import FAMILIES
 from triton_san.explore.oracles import results
+from triton_san.explore.oracles.symptoms import without_symptoms
 from triton_san.explore.runners import rerun
 from triton_san.explore.runners.forks import MOST_MEMORY, Allowance, Fork
 from triton_san.explore.runners.pool import ForkPool, usable_cores
@@ -214,7 +215,7 @@ class Exploration:
         for outcome in (one for one in self._search.outcomes.values() if one.ran and one.judged):
             assert outcome.judged
             recorder.add_fact(comparisons.NAME, comparisons.of_invented_input(outcome.judged.entries))
-        for witness in self._search.witnesses.values():
+        for witness in without_symptoms(self._search.witnesses.values()):
             finding, found_with = witness.finding, witness.variant
             command = command_for(found_with, self._search.outcomes[found_with].reach.is_tuned)
             words = found_with.describe(self._test.rewritten.parameters.leaves, witness.members)
