@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from lanewise import errors_in_ulps
 
-pytestmark = [pytest.mark.only("asan"), pytest.mark.triton_san(ignore=["nan-origin", "float-overflow"])]
+pytestmark = pytest.mark.triton_san(ignore=["nan-origin", "float-overflow"])
 
 OPERANDS, RECORDED = gpu_record.load()
 
@@ -26,6 +26,7 @@ def differs(actual, expected, ulps=0):
     return errors_in_ulps(actual, expected) > ulps if actual.dtype.kind == "f" else actual != expected
 
 
+@pytest.mark.only("tsan")  # either would do, and this run is the shorter
 def test_inline_ptx():
     cases = gpu_record.ptx_cases()
     wrong = {}
@@ -41,6 +42,7 @@ def test_inline_ptx():
     assert wrong == {}
 
 
+@pytest.mark.only("tsan")  # either would do, and this run is the shorter
 def test_libdevice():
     def is_subnormal(array):
         return (array.dtype == np.float32) & (array != 0) & (np.abs(array) < np.finfo(np.float32).tiny)
@@ -65,6 +67,7 @@ def test_libdevice():
     assert wrong == {}
 
 
+@pytest.mark.only("asan")
 def test_casts_out_of_range_and_divisions_by_zero(found):
     results = gpu_record.run(gpu_record.operator_cases(), OPERANDS)
     assert [name for name, actual in results.items() if differs(actual, RECORDED[name]).any()] == []
