@@ -23,14 +23,14 @@ from triton_san.report.finding import Site
 _HELPER = re.compile(r"assert|close|(^|_)(err|diff|check|compar|verif|match|equal|cos|sim|snr|mse|rel)", re.IGNORECASE)
 _functional = torch.nn.functional
 
-_CLOSE = (torch.allclose, torch.isclose, Tensor.allclose, Tensor.isclose)
+CLOSE = (torch.allclose, torch.isclose, Tensor.allclose, Tensor.isclose)
 _EQUAL = (torch.equal, torch.eq, torch.ne, Tensor.equal, Tensor.eq, Tensor.ne, Tensor.__eq__, Tensor.__ne__)
 _DIFFERENCES = (
     *(torch.sub, torch.subtract, torch.dist, Tensor.sub, Tensor.__sub__, Tensor.dist),
     *(torch.cosine_similarity, _functional.cosine_similarity, _functional.mse_loss, _functional.l1_loss),
 )
 _PRODUCTS = (torch.mul, torch.dot, Tensor.mul, Tensor.__mul__, Tensor.dot)  # in a helper that measures a similarity
-FUNCTIONS = frozenset((*_CLOSE, *_EQUAL, *_DIFFERENCES, *_PRODUCTS))
+FUNCTIONS = frozenset((*CLOSE, *_EQUAL, *_DIFFERENCES, *_PRODUCTS))
 
 
 @dataclass(frozen=True)
@@ -128,7 +128,7 @@ class ComparisonFinder:
         first, second = operands[:2]
         if not _are_comparable(first, second) or not (self._lineage(first).launches or self._lineage(second).launches):
             return
-        if function in _CLOSE:
+        if function in CLOSE:
             given = dict(zip(("rtol", "atol"), args[2:], strict=False)) | kwargs
             return self.note(first, second, Tolerance(float(given.get("rtol", 1e-5)), float(given.get("atol", 1e-8))))
         if function in (torch.equal, Tensor.equal):

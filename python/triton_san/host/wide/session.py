@@ -77,6 +77,8 @@ class WideRun:
         if function in comparisons.FUNCTIONS and self.is_comparing and not in_trial.get():
             with unseen():
                 self._finder.see_call(function, args, kwargs)
+            if function in comparisons.CLOSE:  # its many steps would each run on the twins, for a result of truths
+                return rule(function, args, kwargs)
         outer = thread.numbers
         if self._numbers:
             given = (one for one in (*args, *kwargs.values()) if id(one) in self._numbers)

@@ -38,8 +38,10 @@ class Ruling:
 
 def gap(first: Tensor, second: Tensor) -> Tensor:
     """The size of each difference. Two NaNs have none, and a NaN is infinitely far from a number."""
+    if (sizes := (first - second).abs_()).sum().isfinite():
+        return sizes
     is_same = (first == second) | (first.isnan() & second.isnan())
-    return (first - second).abs_().nan_to_num_(torch.inf, torch.inf).masked_fill_(is_same, 0)
+    return sizes.nan_to_num_(torch.inf, torch.inf).masked_fill_(is_same, 0)
 
 
 def finite(values: Tensor) -> Tensor:
@@ -61,9 +63,13 @@ class Measurement:
         self.comparison, self.ours, self.theirs = comparison, comparison.ours, comparison.theirs
         ours, theirs = self.ours, self.theirs
         self.wide_gap, self.real_gap = gap(ours.wide, theirs.wide), gap(ours.real, theirs.real)
-        self._sizes = finite(torch.maximum(ours.wide.abs(), theirs.wide.abs()))
-        self._is_filler = (self._sizes >= _FILLER) & (self.wide_gap == 0) & (self.real_gap == 0)
-        self.scale = largest(self._sizes.masked_fill_(self._is_filler, 0))
+        self._sizes = ours.wide.abs()
+        torch.maximum(self._sizes, theirs.wide.abs(), out=self._sizes).nan_to_num_(0, 0, 0)
+        self._is_filler = self._sizes >= _FILLER
+        if self._is_filler.any():
+            self._is_filler &= (self.wide_gap == 0) & (self.real_gap == 0)
+            self._sizes.masked_fill_(self._is_filler, 0)
+        self.scale = float(self._sizes.max()) if self._sizes.numel() else 0
         # What only one side takes from outside torch may be a rounded copy of what the other side computes.
         one_sided = [twins.import_bits[number] for number in members(ours.lineage.imports ^ theirs.lineage.imports)]
         self.has_imported_reference = bool(theirs.lineage.imports & ~ours.lineage.imports)
