@@ -6,10 +6,11 @@ from torch import Tensor
 from triton_san import settings
 from triton_san.cards import card_for
 from triton_san.device.products import by_tensor_cores
+from triton_san.ir.types import FLOAT_FORMATS
 from triton_san.patching import Patches
 
 _FOUR_BIT_VALUES = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0, 6.0)
-_FP8_BIAS = 7
+_FP8_BIAS = FLOAT_FORMATS["f8E4M3FN"].bias
 
 patches = Patches()
 

@@ -16,7 +16,7 @@ from torch.nn import functional, init
 
 from triton_san.device import kernels, philox, streams
 from triton_san.device.generators import DeviceGenerator, defaults, device_generator
-from triton_san.device.operations import is_dense
+from triton_san.device.operations import in_memory_order, is_dense
 from triton_san.device.philox import Distribution
 from triton_san.device.residence import is_on_device
 from triton_san.hooks import calls
@@ -65,14 +65,10 @@ def _draws(*names: str) -> Callable[[Compute], Compute]:
     return declare
 
 
-def _in_memory_order(tensor: Tensor) -> Tensor:
-    return tensor.permute(sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis)))
-
-
 def _fill(tensor: Tensor, make: Callable[[int], Tensor]) -> Tensor:
     """Write `make(count)` to a tensor's elements, in the order of their addresses."""
     if tensor.numel():
-        ordered = _in_memory_order(tensor)
+        ordered = in_memory_order(tensor)
         ordered.copy_(make(tensor.numel()).view(ordered.shape))
     return tensor
 

@@ -85,7 +85,9 @@ def _indexed_axes(name: str, named: Named, rank: int) -> int:
     if _PICKERS[name] is _indexed:
         masks = (torch.bool, torch.uint8)
         return sum(one.dim() if one is not None and one.dtype in masks else 1 for one in named["indices"])
-    return named["dim"] % max(rank, 1) + 1 if _PICKERS[name] is _along else 1 if name == "embedding" else rank
+    if _PICKERS[name] is _along:
+        return named["dim"] % max(rank, 1) + 1
+    return 1 if name == "embedding" else rank
 
 
 def picked_runs(name: str, named: Named, tensor: Tensor) -> tuple[Tensor, int]:

@@ -108,9 +108,14 @@ def has_memory(tensor: Tensor) -> bool:
     return (storage := storage_of(tensor)) is not None and storage.nbytes() > 0
 
 
+def in_memory_order(tensor: Tensor) -> Tensor:
+    """Returns a view whose axes go from the largest stride to the smallest."""
+    return tensor.permute(sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis)))
+
+
 def is_dense(tensor: Tensor) -> bool:
     """Whether a tensor's elements fill one block of memory, in any order."""
-    return tensor.permute(sorted(range(tensor.dim()), key=lambda axis: -tensor.stride(axis))).is_contiguous()
+    return in_memory_order(tensor).is_contiguous()
 
 
 def _wait_in_backward(running: backward.BackwardPass) -> None:

@@ -87,8 +87,12 @@ def by_tensor_cores(left: Tensor, right: Tensor, routine: str, block: int, *word
         partial(multiply, part.data_ptr(), left.data_ptr(), panel.data_ptr(), 0, *sizes)
         for part, panel in zip(result, panels, strict=True)
     ]
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        list((pool.map if products >= _WORTH_THREADS else map)(lambda job: job(), jobs))
+    if products < _WORTH_THREADS:
+        for job in jobs:
+            job()
+    else:
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            list(pool.map(lambda job: job(), jobs))
     return result.permute(1, 2, 0, 3).flatten(2)[..., :columns].contiguous()
 
 

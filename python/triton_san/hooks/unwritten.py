@@ -14,7 +14,7 @@ from triton_san.hooks.storages import peek, state_of
 from triton_san.process import runtime
 
 LAZY_BYTES = 64 << 20  # from this size on, pages get the pattern only when they are touched
-_FILE_BYTES = 16 << 20
+_FILE_BYTES = 16 << 20  # of the file that holds the pattern, which is mapped over and over
 _MAP_FIXED = 0x10
 _SURE_WITH_FOUR_BYTES = 1 << 18  # in a larger storage of integers, four bytes could match by chance
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from triton_san.device.operations import is_dense
+from triton_san.device.operations import in_memory_order, is_dense
 from triton_san.explore.engine.profile import LaunchProfile
 from triton_san.explore.engine.strategy import Family, SearchContext, Strategy
 from triton_san.explore.engine.variant import GRADIENTS, INPUTS, LAYOUTS, Variant
@@ -68,14 +68,14 @@ class Layouts:
 
     @staticmethod
     def see(function: Any, result: Any) -> bool:
-        """Deals a draw to the elements in row-major order, and returns whether that has changed it.
+        """Rearranges a random tensor as if it had been drawn contiguous, and returns whether that has changed it.
 
-        torch deals in the order of memory. So with one seed, `randn_like` of a result whose layout has followed its
+        torch fills in the order of memory. So with one seed, `randn_like` of a result whose layout has followed its
         input's would differ from `randn_like` of the reference's.
         """
         if not (function in FLOAT_DRAWS or function in INTEGER_DRAWS) or result.is_contiguous() or not is_dense(result):
             return False
-        result.data.copy_(result.data.as_strided([result.numel()], [1]).view(result.shape).clone())
+        result.data.copy_(in_memory_order(result.data).view(result.shape).clone())
         return True
 
     def _hook_gradients(self, site: CallSite, result: Any) -> None:

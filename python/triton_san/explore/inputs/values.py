@@ -71,6 +71,7 @@ class ValueChanges:
 
     @property
     def planted(self) -> list[float]:
+        """The constants that this variant may write into random tensors."""
         return self._constants if "constants" in self._variant.values_of(VALUES) else []
 
     def see(self, function: Any, result: Any) -> bool:

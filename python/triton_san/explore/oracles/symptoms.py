@@ -13,7 +13,10 @@ def _laid_out(witness: Witness) -> set[str | None]:
 
 
 def without_symptoms(witnesses: Collection[Witness]) -> list[Witness]:
-    """A kernel that ignores strides leaves a view that has gaps, and with a dense transpose only computes wrongly."""
+    """Returns the witnesses, less the wrong results in one layout that a stray access in another explains.
+
+    A kernel that ignores strides leaves a view that has gaps, and with a dense transpose only computes wrongly.
+    """
     causes = [one for one in witnesses if one.finding.has(Fact.OF_PLACES) and one.finding.has(Fact.SPOILS_RESULTS)]
     explained = {group for one in causes for group in _laid_out(one)}
     return [one for one in witnesses if not (one.finding.has(Fact.FROM_WIDE_RUN) and _laid_out(one) & explained)]

@@ -69,7 +69,7 @@ class Exploration:
         self.has_searched = False
 
     def _run_as_written(self, is_wide: bool) -> Outcome:
-        """The test may take what memory it likes, but its twins may not."""
+        """Runs the test with its own input, in a fork. Only a wide run has a bound on its memory."""
         work = partial(rerun.observe, self._run_test, self._code, is_wide)
         allowance = Allowance(math.inf, MOST_MEMORY if is_wide else math.inf, _IDLE_AS_WRITTEN)
         with closing(ForkPool(lambda _: Fork(work, self._chosen.autotune, allowance), 1)) as pool:

@@ -213,7 +213,8 @@ class Rerun:
         if supervisor.crash and not error:
             recorder.submit(supervisor.crash)
             outcome.verdict, outcome.reason = Verdict.STOPPED, supervisor.crash.message
-        compared, self._of_comparisons = self._of_comparisons if supervisor.reference_follows else None, None
+        compared = self._of_comparisons if supervisor.reference_follows else None
+        self._of_comparisons = None  # the oracles that need no reference report at once
         outcome.findings = merge_findings([*outcome.findings, *(compared or ()), *supervisor.ranges.standing()])
         # A launch past the card's limits raises, and that is no refusal by the code.
         is_past_limits = any(one.has(Fact.REFUSES_LAUNCH) for one in outcome.findings)
