@@ -1,0 +1,62 @@
+# Gives each of LLVM's libraries a precompiled header, of the headers that its sources include most.
+#
+# `--llvm-source` has LLVM's own build include this file. Most of that build is otherwise spent on parsing the same
+# headers again. A header that a source did not ask for can clash with the source's own names, so this applies only to
+# the release and the compiler that it was tried with.
+
+set(FEWEST_SOURCES 6) # in a library, to repay the header's own compilation
+set(ONE_SOURCE_IN 8) # must include a header
+set(SOURCES_THAT_CLASH)
+
+function(precompile_library library)
+  get_target_property(folder ${library} SOURCE_DIR)
+  get_target_property(sources ${library} SOURCES)
+  list(FILTER sources INCLUDE REGEX "\\.cpp$")
+  list(LENGTH sources count)
+  if(count LESS FEWEST_SOURCES)
+    return()
+  endif()
+  set(common)
+  foreach(source IN LISTS sources)
+    get_filename_component(source "${source}" ABSOLUTE BASE_DIR "${folder}")
+    get_filename_component(name "${source}" NAME_WE)
+    get_property(own_flags SOURCE "${source}" DIRECTORY "${folder}" PROPERTY COMPILE_FLAGS)
+    if(own_flags OR name IN_LIST SOURCES_THAT_CLASH)
+      set_property(SOURCE "${source}" DIRECTORY "${folder}" PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+    endif()
+    if(EXISTS "${source}")
+      file(STRINGS "${source}" lines REGEX "^#include \".*\\.h\"")
+    endif()
+    foreach(line IN LISTS lines)
+      string(REGEX REPLACE "^#include \"([^\"]*)\".*" "\\1" header "${line}")
+      math(EXPR uses_${header} "0${uses_${header}} + 1")
+      math(EXPR share "${uses_${header}} * ${ONE_SOURCE_IN}")
+      if(uses_${header} GREATER 2 AND share GREATER_EQUAL count)
+        if(EXISTS "${folder}/${header}")
+          set(header "${folder}/${header}")
+        endif()
+        list(APPEND common "$<$<COMPILE_LANGUAGE:CXX>:\"${header}\">")
+      endif()
+    endforeach()
+  endforeach()
+  list(REMOVE_DUPLICATES common)
+  target_precompile_headers(${library} PRIVATE ${common})
+endfunction()
+
+function(precompile_libraries_in folder)
+  get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    if(type MATCHES "^(STATIC_LIBRARY|OBJECT_LIBRARY|EXECUTABLE)$")
+      precompile_library(${target})
+    endif()
+  endforeach()
+  get_directory_property(folders DIRECTORY "${folder}" SUBDIRECTORIES)
+  foreach(inner IN LISTS folders)
+    precompile_libraries_in("${inner}")
+  endforeach()
+endfunction()
+
+if(LLVM_VERSION_MAJOR EQUAL 19 AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  cmake_language(DEFER CALL precompile_libraries_in "${CMAKE_SOURCE_DIR}")
+endif()
