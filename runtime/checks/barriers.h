@@ -73,13 +73,14 @@ private:
         if (found != last)
           samples.push_back(*found);
     }
+    Launch &launch = *worker.launch;
     for (const Record *a : samples)
       for (const Record *b : samples) {
         const u64 byte = differing_byte(*a, *b);
-        if (a->sequence < b->sequence && a->conflicts_with(*b) && byte != end)
-          worker.report({"missing-barrier", b->site, b->origin, a->site, a->origin}, [&](Details &details) {
-            details.add("later", b->describe(byte)).add("earlier", a->describe(byte));
-          });
+        if (a->sequence < b->sequence && a->conflicts_with(*b) && byte != end && launch.ask_for_values())
+          launch.faults.record(
+              {"missing-barrier", b->site, b->origin, a->site, a->origin}, worker.program,
+              [&](Details &details) { details.add("later", b->describe(byte)).add("earlier", a->describe(byte)); });
       }
   }
 };

@@ -35,7 +35,7 @@ public:
   Detector(Launch &launch, std::vector<u64> pcs) : launch_(launch), pcs_(std::move(pcs)) {}
 
   void inspect(u64 begin, u64 end, Records &covering) {
-    if (is_harmless(covering.begin(), covering.end()))
+    if (is_harmless(covering.begin(), covering.end()) || !launch_.ask_for_values())
       return;
     begin_ = begin;
     end_ = end;
@@ -135,7 +135,7 @@ private:
 };
 
 inline void find_races(Launch &launch, const std::vector<Worker *> &workers) {
-  if (launch.programs < 2)
+  if (launch.programs < 2 || (launch.wants_values && !launch.is_repeat))
     return;
   Records records;
   std::vector<Scatters *> scatters;

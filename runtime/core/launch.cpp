@@ -66,6 +66,30 @@ void Launch::prepare(const LaunchHeader &header, const Options &given) {
   next_turn = 0;
   cancelled = false;
   has_stopped_program = false;
+  keeps_values = !can_be_repeated();
+  is_repeat = wants_values = false;
+}
+
+// A second run stores the same if the launch never reads what it writes, and changes nothing by atomics.
+bool Launch::can_be_repeated() const {
+  for (std::size_t i = 0; i < tensors.size(); ++i)
+    if ((kernel->uses[i] & ~Reads) && tensors[i].uses != Writes)
+      return false;
+  return !cooperative && !instrumented && !tape_is_open();
+}
+
+void Launch::prepare_repeat() {
+  for (Tensor &tensor : tensors)
+    AllChecks::on_tensor(*this, tensor); // they forget the first run
+  is_repeat = keeps_values = true;
+  next_turn = 0;
+  cancelled = false;
+}
+
+bool Launch::ask_for_values() {
+  if (!keeps_values)
+    wants_values.store(true, std::memory_order_relaxed);
+  return keeps_values;
 }
 
 i64 Launch::program_at(i64 turn) const {

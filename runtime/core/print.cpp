@@ -27,6 +27,8 @@ void append_value(std::string &text, PrintStyle style, u64 bits, i64 size) {
 
 // `facts` holds the style, the element size and the rank, then the shape.
 TRITON_SAN_EXPORT void triton_san_print(Worker *worker, const char *prefix, const void *values, const i64 *facts) {
+  if (worker->launch->is_repeat)
+    return;
   const PrintStyle style = static_cast<PrintStyle>(facts[0]);
   const i64 size = facts[1], rank = facts[2], *shape = facts + 3;
   const auto [x, y, z] = worker->launch->grid;

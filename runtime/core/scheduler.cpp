@@ -74,15 +74,7 @@ public:
 
   void release() {
     Log::drop_unused();
-    for (std::size_t i = 0; i < used_; ++i) {
-      workers_[i]->footprint.clear();
-      workers_[i]->checks.each([](auto &check) { check.reset(); });
-      if (workers_[i]->arena.size() > kArenaBytesKept)
-        workers_[i]->arena = {};
-    }
-    workers_.resize(std::min(workers_.size(), std::max<std::size_t>(kResidentsRunningAhead, launch.options.threads)));
-    used_ = 0;
-    spare_.clear();
+    release_workers();
     launch.faults.clear();
     launch.ordering.clear();
     launch.mappings.clear();
@@ -107,6 +99,27 @@ private:
   static void help_ahead(i64 number);
 
   void run() {
+    run_once();
+    if (!launch.wants_values)
+      return;
+    release_workers();
+    launch.prepare_repeat();
+    run_once();
+  }
+
+  void release_workers() {
+    for (std::size_t i = 0; i < used_; ++i) {
+      workers_[i]->footprint.clear();
+      workers_[i]->checks.each([](auto &check) { check.reset(); });
+      if (workers_[i]->arena.size() > kArenaBytesKept)
+        workers_[i]->arena = {};
+    }
+    workers_.resize(std::min(workers_.size(), std::max<std::size_t>(kResidentsRunningAhead, launch.options.threads)));
+    used_ = 0;
+    spare_.clear();
+  }
+
+  void run_once() {
     const bool watched_live = launch.is_watched_live();
     if (watched_live)
       open_live_fibers();

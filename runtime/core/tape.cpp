@@ -54,6 +54,7 @@ void add(Worker *worker, const i64 *words, bool is_marker, const void *data) {
 
 } // namespace
 
+bool tape_is_open() { return tape.is_open; }
 bool tape_needs_one_thread() { return tape.is_open && tape.options.one_thread; }
 
 // `words` has an `Urgency` and a count of bytes. A marker's text follows them.

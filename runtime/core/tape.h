@@ -4,6 +4,7 @@
 namespace triton_san {
 
 // Whether the launch that is about to start may pause for Python at any record, or must print in order.
+bool tape_is_open();
 bool tape_needs_one_thread();
 
 } // namespace triton_san

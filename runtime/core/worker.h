@@ -49,7 +49,8 @@ struct Worker {
   void barrier();
 
   template <class Describe> void report(const FaultKey &key, Describe describe) const {
-    launch->faults.record(key, program, describe);
+    if (!launch->is_repeat)
+      launch->faults.record(key, program, describe);
   }
 
   Access access; // first, because kernels write to it through their Worker pointer

@@ -113,7 +113,7 @@ void Footprint::add_segment(const Event &event, Segment segment, const u8 *value
   fresh.atomic = event.site.atomic;
 
   const std::size_t bytes = segment.count * size;
-  const u8 *written = values ? values + segment.lane * size : nullptr;
+  const u8 *written = values && worker.launch->keeps_values ? values + segment.lane * size : nullptr;
   if (written && segment.lane_step != 1) {
     packed_.resize(bytes);
     with_word(size, [&](auto word) {

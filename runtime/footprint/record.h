@@ -13,7 +13,7 @@ struct Record {
   u64 address;
   u64 stride; // at least the element size
   union {
-    const u8 *values; // what a plain store wrote, packed
+    const u8 *values; // what a plain store wrote, packed, if the launch `keeps_values`
     u8 few_values[8];
   };
   u32 count;

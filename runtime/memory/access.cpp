@@ -94,7 +94,8 @@ TRITON_SAN_EXPORT u8 *triton_san_begin_store(Worker *worker, i64 site, u8 *tile)
   const Event event(worker, site, __builtin_return_address(0));
   admit(event);
   worker->access = {};
-  u8 *target = worker->launch->keeps_footprints || event.site.accessor ? nullptr : worker->plan.in_place(event.site);
+  const bool is_copied = worker->launch->keeps_footprints && worker->launch->keeps_values;
+  u8 *target = is_copied || event.site.accessor ? nullptr : worker->plan.in_place(event.site);
   return target ? target : tile;
 }
 

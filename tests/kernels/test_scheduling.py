@@ -234,3 +234,28 @@ def test_one_shared_element_in_a_large_scatter_is_found(rival, found):
     for finding in found:
         assert {site.program[0] for site in finding.sites} == {40_000 // 256, 3 if rival == "lane" else 0}
         assert any(site.lanes == [[40_000 % 256] * 2] for site in finding.sites)
+
+
+@triton.jit
+def all_store_one_row(x_ptr, out_ptr, STEP: tl.constexpr):
+    lanes = tl.arange(0, 16)
+    tl.device_print("ran")
+    tl.store(out_ptr + lanes, tl.load(x_ptr + lanes) + STEP * tl.program_id(0))
+
+
+@pytest.mark.only("tsan")
+@pytest.mark.parametrize(("step", "kind"), [(0, "same-value-race"), (1, "data-race")])
+def test_a_launch_that_is_repeated_for_its_values_shows_everything_once(step, kind, found, capfd):
+    out = ints(16)
+    all_store_one_row[(2,)](torch.arange(16, dtype=torch.int32), out, step)
+    assert kinds(found) == [kind]
+    assert capfd.readouterr().out.count("ran") == 2
+    assert out.tolist() == list(range(step, 16 + step))
+
+
+@pytest.mark.only("tsan")
+def test_a_launch_that_reads_what_it_writes_runs_once(found):
+    x = ints(16)
+    all_store_one_row[(2,)](x, x, 1)
+    assert "data-race" in kinds(found)
+    assert x.tolist() == [1] * 16

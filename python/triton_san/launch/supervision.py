@@ -73,8 +73,8 @@ class LaunchSupervisor:
         finally:
             if _is_paused() and not (self._halts or self._is_stopped):
                 recorder.note_unchecked(describe_interruption(self._launch))
-            library.cancel()
             while _is_paused():
+                library.cancel()  # each time, since the runtime may go on to repeat the launch for its races
                 library.resume()
             try:
                 taken = taken or library.take_faults()
