@@ -15,6 +15,7 @@ from triton_san.report.recorder import recorder
 patches = Patches()
 _latest = threading.local()
 _parsing = threading.RLock()
+_front_end = threading.RLock()  # it holds the GIL, so in turns the first kernel gets to a worker sooner
 
 
 class _WatchedOptions:
@@ -58,7 +59,7 @@ def _make_ir(stock: Callable[..., Any], source: Any, target: Any, options: Any, 
     if not hasattr(options, "sanitizer"):
         return stock(source, target, options, *args, **kwargs)
     _latest.name, _latest.has_read_warps = source.name, False
-    with step():
+    with step(), _front_end:
         return stock(source, target, _WatchedOptions(options), *args, **kwargs)
 
 

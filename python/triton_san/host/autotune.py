@@ -22,6 +22,7 @@ from triton.runtime.autotuner import Config, Heuristics
 from triton.runtime.errors import OutOfResources
 
 from triton_san import settings
+from triton_san.compile import workers
 from triton_san.host.definitions import name_config, note_configs
 from triton_san.launch import tuning
 from triton_san.launch.refusals import refusal_of
@@ -113,15 +114,18 @@ class TunerCall:
             if not config.pre_hook and not self.tuner.user_defined_pre_hook:
                 distinct.setdefault(self._fingerprint(config), config)
 
+        threads = min(settings.current().worker_threads, _MOST_COMPILERS, len(distinct) or 1)
+
         def compile_one(config: Config) -> Any:
-            with suppress(Exception):  # its launch raises it again, between the hooks
+            # Its launch raises an error again, between the hooks.
+            with suppress(Exception), workers.beside_others(threads > 1):
                 kernel = self.tuner.fn.run(*self.args, **self.kwargs | config.all_kwargs() | {"warmup": True})
                 if not refusal_of(kernel.src, kernel.metadata):
                     return kernel
                 self.refused.append(config)  # it can't stand for others, which may have fewer stages
 
         _open_kernel_cache(self.tuner.fn)
-        pool = ThreadPoolExecutor(min(settings.current().worker_threads, _MOST_COMPILERS))
+        pool = ThreadPoolExecutor(threads)
         try:
             with ticking(self.tuner.base_fn.__name__, f"compiling {len(distinct)} autotune configs"):
                 kernels = list(pool.map(compile_one, distinct.values()))
