@@ -96,3 +96,21 @@ print(os.wait()[1], data.tell(), nameless.tell(), shared[:1], mapped[:])
     done = subprocess.run([sys.executable, "-c", code, sandbox.folder], cwd=tmp_path, capture_output=True, text=True)
     assert done.stdout == "0 0 0 b'\\x00' b'data'\n", done.stderr
     assert (tmp_path / "log").read_text() == "" and (tmp_path / "data").stat().st_mode & 0o200
+
+
+@pytest.mark.parametrize("mode", ["delete", "wal"])
+def test_fork_writes_to_a_copy_of_an_open_database(mode, tmp_path, sandbox):
+    code = """
+import os, pathlib, sqlite3, sys
+from triton_san.isolation.sandbox import Sandbox
+database = sqlite3.connect("tuned.db", isolation_level=None)
+database.executescript(f"PRAGMA journal_mode = {sys.argv[2]}; CREATE TABLE t (n); INSERT INTO t VALUES (1)")
+if not os.fork():
+    Sandbox(pathlib.Path(sys.argv[1])).enter_after_fork([])
+    database.execute("INSERT INTO t VALUES (2)")
+    os._exit(database.execute("SELECT * FROM t").fetchall() != [(1,), (2,)])
+print(os.wait()[1], sqlite3.connect("tuned.db").execute("SELECT * FROM t").fetchall())
+"""
+    command = [sys.executable, "-c", code, sandbox.folder, mode]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "0 [(1,)]\n", done.stderr

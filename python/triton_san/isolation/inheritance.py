@@ -2,11 +2,14 @@
 
 import ctypes
 import fcntl
+import gc
 import mmap
 import os
 import socket
 import stat
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from triton_san.isolation.overlay import LARGEST_COPY, is_under
 
@@ -84,3 +87,19 @@ def detach_shared_memory(own_folders: Sequence[str]) -> None:
             ctypes.memmove(copy, begin, size)
         if libc.mremap(copy, size, size, _MAY_MOVE_TO, begin) != begin:
             raise OSError(ctypes.get_errno(), f"the shared mapping of {path} can't be copied")
+
+
+def adapt_databases(own_folders: Sequence[str]) -> None:
+    """Lets open SQLite connections write to their copies. Call this after `detach_descriptors`.
+
+    Before SQLite makes a journal file, it checks that the path still leads to the inode that it opened.
+    """
+    if not (sqlite := sys.modules.get("_sqlite3")):
+        return
+    found = gc.get_referrers(sqlite.Connection, *sqlite.Connection.__subclasses__())
+    for connection in (one for one in found if issubclass(type(one), sqlite.Connection)):
+        with suppress(sqlite.Error):  # it is closed, or another thread's
+            cursor = sqlite.Cursor(connection)
+            is_real = any(is_under(os.fsdecode(row[2]), own_folders) for row in cursor.execute("PRAGMA database_list"))
+            if not is_real and cursor.execute("PRAGMA journal_mode").fetchall() != [("wal",)]:
+                cursor.execute("PRAGMA journal_mode = MEMORY").fetchall()

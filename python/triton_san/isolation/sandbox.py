@@ -111,6 +111,7 @@ class Sandbox:
             inheritance.detach_shared_memory(self._writable)
         except OSError as error:
             raise IsolationError(f"what the process has open can't be protected ({error})") from None
+        inheritance.adapt_databases(self._writable)
 
     @staticmethod
     def leave() -> None:

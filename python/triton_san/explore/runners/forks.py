@@ -30,6 +30,7 @@ from triton_san import settings
 from triton_san.explore.engine.outcome import Outcome, Verdict
 from triton_san.isolation.overlay import LARGEST_COPY
 from triton_san.isolation.sandbox import IsolationError, Sandbox
+from triton_san.patching import collector
 from triton_san.report import journal, mailbox
 from triton_san.report.recorder import recorder
 
@@ -109,8 +110,9 @@ def _detach(sandbox: Sandbox, alive: int, autotune: str) -> None:
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
-    gc.freeze()  # collecting would copy every page that holds an object
-    sandbox.enter_after_fork([alive])
+    with collector.paused():  # collecting would copy every page that holds an object
+        sandbox.enter_after_fork([alive])
+        gc.freeze()
     limit, hard_limit = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (limit if 0 <= limit < LARGEST_COPY else LARGEST_COPY, hard_limit))
     sys.dont_write_bytecode = True
