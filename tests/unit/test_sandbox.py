@@ -104,7 +104,7 @@ def test_fork_writes_to_a_copy_of_an_open_database(mode, tmp_path, sandbox):
 import os, pathlib, sqlite3, sys
 from triton_san.isolation.sandbox import Sandbox
 database = sqlite3.connect("tuned.db", isolation_level=None)
-database.executescript(f"PRAGMA journal_mode = {sys.argv[2]}; CREATE TABLE t (n); INSERT INTO t VALUES (1)")
+database.executescript(f"PRAGMA synchronous = OFF; PRAGMA journal_mode = {sys.argv[2]}; CREATE TABLE t AS SELECT 1")
 if not os.fork():
     Sandbox(pathlib.Path(sys.argv[1])).enter_after_fork([])
     database.execute("INSERT INTO t VALUES (2)")
