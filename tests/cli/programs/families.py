@@ -216,3 +216,41 @@ def in_pieces(x):
 @pytest.mark.parametrize("n", [4096])
 def test_second_launch(n):
     in_pieces(torch.ones(n, device="cuda")).sum()
+
+
+@triton.jit
+def slope_of_norm(x_ptr, y_ptr, n):
+    lanes = tl.arange(0, 64)
+    x = tl.load(x_ptr + lanes, lanes < n, other=0)
+    scale = 1 / tl.sqrt(tl.sum(x * x) + 1e-6)
+    tl.store(y_ptr + lanes, scale - x * tl.sum(x) * scale * scale * scale, lanes < n)
+
+
+@nothing_but(n={"max": 60})
+@pytest.mark.parametrize("n", [60])
+def test_clean_where_only_an_epsilon_is_left(n):
+    x = torch.rand(n, device="cuda") / 10 + 0.1
+    expected = (1 - x * x.sum() / x.square().sum()) / x.norm()
+    torch.testing.assert_close(launched(slope_of_norm, x, rest=[n]), expected, rtol=1e-4, atol=1e-5)
+
+
+@triton.jit
+def cube(x_ptr, y_ptr):
+    x = tl.load(x_ptr + tl.arange(0, 64))
+    tl.store(y_ptr + tl.arange(0, 64), x * x * x)
+
+
+def cubes(x):
+    cube[(1,)](x, torch.empty_like(x))
+
+
+@nothing_but("@random")
+def test_overflow():
+    cubes(torch.randn(64, device="cuda", dtype=torch.float16))
+
+
+@nothing_but("@random")
+def test_clean_as_the_reference_overflows_first():
+    x = torch.randn(64, device="cuda", dtype=torch.float16)
+    x.pow(3)
+    cubes(x)

@@ -1,5 +1,9 @@
-"""Excuses a NaN or an infinity where the test's expected result is out of range in the same place."""
+"""Excuses a NaN or an infinity where the test's expected result is out of range in the same place.
 
+In a test that compares nothing, it is enough that the test's own arithmetic overflowed float16 before any kernel did.
+"""
+
+import re
 from collections.abc import Collection
 from types import CodeType
 from typing import Any
@@ -8,19 +12,29 @@ import torch
 from torch import Tensor
 
 from triton_san.explore.oracles.comparisons import is_comparison
+from triton_san.hooks.unseen import unseen
 from triton_san.process.callers import innermost_line_in
 from triton_san.report.finding import Finding, merge_findings
+
+_GROWING = re.compile(r"mul|mm$|einsum|pow|square|exp$")
+
+
+def _has_overflowed(function: Any, result: Tensor) -> bool:
+    """Whether a product or a power has given an infinity. Other calls may make one on purpose."""
+    with unseen():
+        return bool(_GROWING.search(getattr(function, "__name__", ""))) and bool(result.isposinf().any())
 
 
 class RangeOracle:
     def __init__(self, under_test: Collection[CodeType]) -> None:
         self._under_test = under_test
         self._largest = torch.finfo(torch.float32).max  # that every input's type holds
-        self._overflows_anyway = False
+        self._overflows_anyway = self._has_compared = self._test_overflowed_first = False
         self._held: list[Finding] = []
 
     def _compare(self, first: Tensor, second: Tensor) -> None:
         if first.shape == second.shape and first.is_floating_point() and second.is_floating_point():
+            self._has_compared = True
             first, second = first.detach().double(), second.detach().double()
             beyond = ~(first.abs() <= self._largest) & ~(second.abs() <= self._largest)
             beyond &= ~(first.isneginf() & second.isneginf())  # as in a mask, or the logarithm of 0
@@ -30,6 +44,8 @@ class RangeOracle:
         """Looks at one of the test's calls into torch."""
         if isinstance(result, Tensor) and result.dtype == torch.float16:
             self._largest = torch.finfo(torch.float16).max
+            if not (self._held or self._test_overflowed_first or innermost_line_in(self._under_test)):
+                self._test_overflowed_first = _has_overflowed(function, result)
         has_two_tensors = list(map(type, args[:2])) == [Tensor, Tensor]
         compares = has_two_tensors and is_comparison(getattr(function, "__name__", ""), or_a_step_of_one=True)
         if compares and not innermost_line_in(self._under_test):
@@ -42,4 +58,5 @@ class RangeOracle:
 
     def standing(self) -> list[Finding]:
         """The findings that stand, once the test has ended."""
-        return [] if self._overflows_anyway else self._held
+        is_excused = self._overflows_anyway if self._has_compared else self._test_overflowed_first
+        return [] if is_excused else self._held

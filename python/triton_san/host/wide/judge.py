@@ -36,6 +36,7 @@ class WrittenResult:
 
     error: float
     finding: Finding | None  # that it would be, should the difference go at another size
+    scale: float = 0  # the largest value
 
 
 @dataclass(frozen=True)
@@ -184,9 +185,10 @@ class Judge:
             return None
         if measured.has_imported_reference and not self._twins.has_exported:
             return "the expected values are written for the test's own input"
-        if self._invention.is_degenerate and measured.is_smooth_but_for_a_few:
-            return "it is an approximation, which swells at so small a size"
         baseline = self._invention.baselines.get(measured.comparison.key)
+        is_residue = baseline and measured.is_residue_beside(baseline.scale)
+        if self._invention.is_degenerate and (is_residue or measured.is_smooth_but_for_a_few):
+            return "it is an approximation, which swells at so small a size"
         if baseline and baseline.error > measured.floor:
             is_steady = measured.error < _GROWTH * baseline.error or baseline.error > _NEAR
             if is_steady or measured.is_stepped or measured.is_random or not self._invention.keeps_values:
@@ -216,7 +218,7 @@ class Judge:
         if not self._invention:
             if key not in self.judged.baselines or measured.error > self.judged.baselines[key].error:
                 finding = self.wrong_result(measured, claim) if is_clear else None
-                self.judged.baselines[key] = WrittenResult(measured.error, finding)
+                self.judged.baselines[key] = WrittenResult(measured.error, finding, measured.scale)
             return None
         baseline = self._invention.baselines.get(key)
         if not (baseline and self._invention.keeps_values) or self._invention.is_degenerate:

@@ -19,6 +19,7 @@ _IMPORTED_NOISE, _IMPORTED_SLACK_BITS = 1e-4, 4
 _MOST_OF_IT, _LITTLE_OF_IT = 0.8, 0.3  # the twins' share of the real difference
 _CONSTANT_NOISE = 2e-7  # of an element, from constants in float32
 _TAIL = 1e-2
+_RESIDUE, _RESIDUE_AT_ZERO = 2e-3, 0.1  # of the largest value
 _FEW_STEPS = 0.02  # of the elements
 
 
@@ -116,6 +117,11 @@ class Measurement:
         differs = self.wide_gap > _CONSTANT_NOISE * self._sizes
         is_general = 2 * int(differs.sum()) > differs.numel()
         return is_general and float(self.wide_gap.median()) <= _TAIL * largest(self.wide_gap)
+
+    def is_residue_beside(self, usual_scale: float) -> bool:
+        """Whether every element differs by as little as an epsilon leaves. That is more where the other side is 0."""
+        share = _RESIDUE_AT_ZERO if largest(self.theirs.wide) <= NOISE * usual_scale else _RESIDUE
+        return bool(self.wide_gap.all()) and float(self.wide_gap.median()) <= share * max(usual_scale, self.scale)
 
     @cached_property
     def obstacle(self) -> str | None:
