@@ -6,7 +6,7 @@
 
 set(FEWEST_SOURCES 6) # in a library, to repay the header's own compilation
 set(ONE_SOURCE_IN 8) # must include a header
-set(SOURCES_THAT_CLASH)
+set(SOURCES_THAT_CLASH Minidump)
 
 function(precompile_library library)
   get_target_property(folder ${library} SOURCE_DIR)
@@ -20,6 +20,7 @@ function(precompile_library library)
   foreach(source IN LISTS sources)
     get_filename_component(source "${source}" ABSOLUTE BASE_DIR "${folder}")
     get_filename_component(name "${source}" NAME_WE)
+    get_filename_component(beside "${source}" DIRECTORY)
     get_property(own_flags SOURCE "${source}" DIRECTORY "${folder}" PROPERTY COMPILE_FLAGS)
     if(own_flags OR name IN_LIST SOURCES_THAT_CLASH)
       set_property(SOURCE "${source}" DIRECTORY "${folder}" PROPERTY SKIP_PRECOMPILE_HEADERS ON)
@@ -34,6 +35,8 @@ function(precompile_library library)
       if(uses_${header} GREATER 2 AND share GREATER_EQUAL count)
         if(EXISTS "${folder}/${header}")
           set(header "${folder}/${header}")
+        elseif(EXISTS "${beside}/${header}")
+          set(header "${beside}/${header}")
         endif()
         list(APPEND common "$<$<COMPILE_LANGUAGE:CXX>:\"${header}\">")
       endif()
