@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the Dockerfile without a daemon or an image registry, and runs both examples in the image.
+# Builds the Dockerfile without a daemon or an image registry, runs both examples in it, and explores a script.
 # usage, as root: check-image.sh [OPTION for `buildah bud`...]
 # The base image is the directory $BASE_ROOT, or else a new Debian 12 from debootstrap.
 set -euo pipefail
@@ -24,4 +24,7 @@ entry_point=$(buildah inspect --format '{{index .OCIv1.Config.Entrypoint 0}}' "$
 user=$(buildah run "$container" -- id -u)
 ((user != 0)) || fail "the image runs as root"
 catches_examples buildah run --workingdir /opt/triton-san "$container" -- "$entry_point"
-say "The image caught both faults, as user $user"
+buildah copy --quiet "$container" scripts/untested-size.py /work/
+explored=$(buildah run "$container" -- "$entry_point" asan --explore --explore-budget 10 python untested-size.py 2>&1) || true
+[[ $explored == *"error[out-of-bounds]"*"with an invented input: LENGTH="* ]] || fail "--explore found nothing: $explored"
+say "The image caught both faults, and explored a script, as user $user"

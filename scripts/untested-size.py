@@ -1,0 +1,23 @@
+"""Right at its own size, and out of bounds at most others. It needs nothing but torch and Triton."""
+
+import torch
+import triton
+import triton.language as tl
+
+LENGTH = 64
+
+
+@triton.jit
+def copy_kernel(x_ptr, y_ptr, BLOCK: tl.constexpr):
+    offsets = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y_ptr + offsets, tl.load(x_ptr + offsets))
+
+
+def copy(x):
+    y = torch.empty_like(x)
+    copy_kernel[(triton.cdiv(len(x), 64),)](x, y, BLOCK=64)
+    return y
+
+
+if __name__ == "__main__":
+    copy(torch.ones(LENGTH, device="cuda"))
