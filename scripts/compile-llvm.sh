@@ -96,7 +96,7 @@ compile_llvm_and_clang() {
     local objects=$2/llvm components projects=clang options=()
     local targets=(LLVM llvm-headers llvm-config llvm-symbolizer opt FileCheck clang clang-resource-headers clang-format)
     printf -v components '%s;' "${LLVM_COMPONENTS[@]}"
-    # Where there is a clang, it compiles LLVM in a third of GCC's time, through the precompiled headers.
+    # Where there is a clang, it compiles LLVM much sooner than GCC, and more so with precompiled headers.
     [[ ${CXX-} ]] || ! have clang++ || options+=(-DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++)
     ! have ccache || options+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
     export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-pch_defines,time_macros}
@@ -104,7 +104,7 @@ compile_llvm_and_clang() {
     [[ ! -d $1/lld ]] || projects+=";lld"
     [[ ${command-} != wheel ]] || targets+=(lld lld-headers lldELF lldCommon llvm-objcopy llvm-strip)
     configure "$1/llvm" "$objects" -DCMAKE_INSTALL_PREFIX="$llvm" -DCMAKE_{C,CXX}_FLAGS_RELEASE="-O1 -DNDEBUG" \
-        -DCMAKE_PROJECT_LLVM_INCLUDE="$PWD/cmake/precompile-llvm.cmake" \
+        -DCMAKE_PROJECT_LLVM_INCLUDE="$PWD/cmake/QuickenLLVM.cmake" \
         -DLLVM_ENABLE_PROJECTS="$projects" -DLLVM_TARGETS_TO_BUILD=X86 -DLLVM_ENABLE_WARNINGS=OFF \
         -DLLVM_LINK_LLVM_DYLIB=ON -DLLVM_DYLIB_COMPONENTS="${components%;}" -DCLANG_LINK_CLANG_DYLIB=OFF \
         -DLLVM_PARALLEL_LINK_JOBS="$(jobs_that_fit $GIB_FOR_A_LINK)" -DLLVM_INSTALL_UTILS=ON -DLLVM_APPEND_VC_REV=OFF \

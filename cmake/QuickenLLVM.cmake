@@ -1,9 +1,13 @@
-# Gives each of LLVM's libraries a precompiled header, of the headers that its sources include most.
+# Shortens LLVM's own build, which `--llvm-source` has include this file.
 #
-# `--llvm-source` has LLVM's own build include this file. Most of that build is otherwise spent on parsing the same
-# headers again. A header that a source did not ask for can clash with the source's own names, so this applies only to
-# the release and the compiler that it was tried with.
+# Most of that build goes on parsing the same headers again, so each library gets a precompiled header of those that its
+# sources include most. A header that a source did not ask for can clash with the source's own names, so that applies
+# only to the release and the compiler that it was tried with.
 
+# Compiling and linking our C++ spends little time in these, so they are not optimised.
+set(COLD_LIBRARIES "^(obj\\.)?(clang(Analysis|CodeGen|Driver|Edit|ExtractAPI|Format|Frontend.*|Index|InstallAPI|Rewrite.*"
+                   "|Serialization|Tooling.*)|lld(COFF|MachO|MinGW|Wasm))$")
+string(JOIN "" COLD_LIBRARIES ${COLD_LIBRARIES})
 set(FEWEST_SOURCES 6) # in a library, to repay the header's own compilation
 set(ONE_SOURCE_IN 8) # must include a header
 set(SOURCES_THAT_CLASH Minidump)
@@ -46,20 +50,23 @@ function(precompile_library library)
   target_precompile_headers(${library} PRIVATE ${common})
 endfunction()
 
-function(precompile_libraries_in folder)
+function(quicken_folder folder)
   get_directory_property(targets DIRECTORY "${folder}" BUILDSYSTEM_TARGETS)
   foreach(target IN LISTS targets)
     get_target_property(type ${target} TYPE)
     if(type MATCHES "^(STATIC_LIBRARY|OBJECT_LIBRARY|EXECUTABLE)$")
-      precompile_library(${target})
+      if(target MATCHES "${COLD_LIBRARIES}")
+        target_compile_options(${target} PRIVATE -O0)
+      endif()
+      if(LLVM_VERSION_MAJOR EQUAL 19 AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+        precompile_library(${target})
+      endif()
     endif()
   endforeach()
   get_directory_property(folders DIRECTORY "${folder}" SUBDIRECTORIES)
   foreach(inner IN LISTS folders)
-    precompile_libraries_in("${inner}")
+    quicken_folder("${inner}")
   endforeach()
 endfunction()
 
-if(LLVM_VERSION_MAJOR EQUAL 19 AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
-  cmake_language(DEFER CALL precompile_libraries_in "${CMAKE_SOURCE_DIR}")
-endif()
+cmake_language(DEFER CALL quicken_folder "${CMAKE_SOURCE_DIR}")
