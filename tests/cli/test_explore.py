@@ -115,6 +115,7 @@ def test_each_family_finds_its_fault(san):
         "gradient": ("crash", "@gradient=random"),
         "second_call": ("out-of-bounds", "@context=again,n=32"),
         "overflow": ("float-overflow", "@random=16.0"),
+        "narrow_sum": ("lost-precision", "@dtype=float16"),
         "second_launch": ("unwritten-output", f"n={17 * 4096}"),
     }, run.err
     assert not run.report["unchecked"][1:] and "tl.sqrt(tl.abs(x))" in run.err

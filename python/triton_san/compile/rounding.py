@@ -43,6 +43,10 @@ class Rounding:
     def bits(self) -> int:
         return widening.TF32_BITS if self.element == "tf32" else widening.precision_of(self.element)
 
+    @property
+    def is_narrow_sum(self) -> bool:
+        return self.noun in ("reduction", "scan") and self.element != "f32"
+
 
 def _outside_combiners(region: Region) -> Iterator[Op]:
     for op in (op for block in region for op in block.ops):

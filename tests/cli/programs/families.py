@@ -254,3 +254,15 @@ def test_clean_as_the_reference_overflows_first():
     x = torch.randn(64, device="cuda", dtype=torch.float16)
     x.pow(3)
     cubes(x)
+
+
+@triton.jit
+def row_sums(x_ptr, y_ptr):
+    rows = tl.arange(0, 32)
+    tl.store(y_ptr + rows, tl.sum(tl.load(x_ptr + rows[:, None] * 64 + tl.arange(0, 64)), 1).to(tl.float32))
+
+
+@nothing_but("@dtype")
+def test_narrow_sum():
+    x = torch.randn(32, 64, device="cuda")
+    assert torch.cosine_similarity(launched(row_sums, x), x.float().sum(1), dim=0) > 0.999

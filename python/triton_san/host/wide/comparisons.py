@@ -104,6 +104,7 @@ def _may_compare(function: Any, caller: Position) -> bool:
     if _is_helper(caller.function):
         return True
     is_tests = "test" in os.path.basename(caller.file) or caller.module == "__main__"
+    is_tests |= caller.function.startswith("test")
     return is_tests and function not in _PRODUCTS and caller.function not in ("forward", "backward")
 
 

@@ -50,7 +50,10 @@ class Loss:
 
     @property
     def is_one_rounding(self) -> bool:
-        """Whether it is no more than one rounding to the type of some tensor of the launch."""
+        """Whether it is no more than one rounding to the type of some tensor of the launch. A narrow sum is many."""
+        assert self.record.call
+        if any(one.is_narrow_sum for one in self.record.call.kernel.roundings):
+            return False
         floats = (one for one in self.record.before if one is not None and one.is_floating_point())
         return any(self.error <= 2.0 ** (1 - precision_of(one.dtype)) for one in floats)
 
