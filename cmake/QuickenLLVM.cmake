@@ -10,7 +10,7 @@ set(COLD_LIBRARIES "^(obj\\.)?(clang(Analysis|CodeGen|Driver|Edit|ExtractAPI|For
 string(JOIN "" COLD_LIBRARIES ${COLD_LIBRARIES})
 set(FEWEST_SOURCES 6) # in a library, to repay the header's own compilation
 set(ONE_SOURCE_IN 8) # must include a header
-set(SOURCES_THAT_CLASH Minidump)
+set(SOURCES_THAT_CLASH CGLoopInfo Minidump)
 
 function(precompile_library library)
   get_target_property(folder ${library} SOURCE_DIR)
@@ -32,6 +32,7 @@ function(precompile_library library)
     if(EXISTS "${source}")
       file(STRINGS "${source}" lines REGEX "^#include \".*\\.h\"")
     endif()
+    list(FILTER lines EXCLUDE REGEX "clang/Config/config.h") # it refuses a second inclusion
     foreach(line IN LISTS lines)
       string(REGEX REPLACE "^#include \"([^\"]*)\".*" "\\1" header "${line}")
       math(EXPR uses_${header} "0${uses_${header}} + 1")
