@@ -10,7 +10,7 @@ set(COLD_LIBRARIES "^(obj\\.)?(clang(Analysis|CodeGen|Driver|Edit|ExtractAPI|For
 string(JOIN "" COLD_LIBRARIES ${COLD_LIBRARIES})
 set(FEWEST_SOURCES 6) # in a library, to repay the header's own compilation
 set(ONE_SOURCE_IN 8) # must include a header
-set(SOURCES_THAT_CLASH CGLoopInfo Minidump)
+set(SOURCES_THAT_CLASH CGLoopInfo Minidump TextDiagnostic)
 
 function(precompile_library library)
   get_target_property(folder ${library} SOURCE_DIR)
