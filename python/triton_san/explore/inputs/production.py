@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Generator, Iterable, Mapping
 from dataclasses import dataclass
@@ -200,9 +201,13 @@ class Growth:
         sizes = self._context.sizes_in(Variant())
         for is_costly in (False, True):
             known = len(self._directions)
-            for subject in sizes:
-                if (self._context.delay([subject]) >= 1) == is_costly:
-                    yield from self._probe(subject)
+            subjects = [one for one in sizes if (self._context.delay([one]) >= 1) == is_costly]
+            for subject in itertools.filterfalse(self._context.is_compiled_in, subjects):
+                yield from self._probe(subject)
+            for goal in [] if is_costly else self._goals(SPAN)[:1]:  # a batch and a length alone mostly reach a wrap
+                yield from self._try(goal, self._directions, {})
+            for subject in filter(self._context.is_compiled_in, subjects):
+                yield from self._probe(subject)
             yield from self._together()
             self._rank += 0.5
             yield from self._apart(self._directions[known:])

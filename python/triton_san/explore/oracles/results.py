@@ -40,7 +40,8 @@ def _invention(variant: Variant, originals: Mapping[str, Value], as_written: Out
         for subject, value in variant.changes
     )
     known = frozenset(finding.identity for finding in as_written.findings)
-    return Invention(as_written.judged.baselines if as_written.judged else {}, not changes_values, is_degenerate, known)
+    baselines = as_written.judged.baselines if as_written.judged else {}
+    return Invention(baselines, not changes_values, is_degenerate, known, bool(variant.values_of(RANDOM)))
 
 
 def is_wanted(variant: Variant) -> bool:

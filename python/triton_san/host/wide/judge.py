@@ -47,6 +47,7 @@ class Invention:
     keeps_values: bool  # only sizes, options or layouts differ
     is_degenerate: bool = False  # some size is so small that an approximation may vanish, or swell
     known: frozenset[Hashable] = frozenset()  # the identities of the warnings that the test's own input has too
+    is_scaled: bool = False  # its random values are, which may leave the problem itself too sensitive for float32
 
 
 @dataclass
@@ -138,6 +139,8 @@ class Judge:
 
     def _report_loss(self, measured: Measurement, loss: precision.Loss | None, consequence: str) -> bool:
         if not (loss and (worst := precision.worst_rounding(loss))):
+            return False
+        if self._invention and self._invention.is_scaled and worst[0].element == "f32":
             return False
         self.findings.append(precision.lost_precision(loss, *worst, measured.comparison.site, consequence))
         return True
