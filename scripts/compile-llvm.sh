@@ -7,12 +7,14 @@ LLVM_REPOSITORY=https://github.com/llvm/llvm-project
 LLVM_FOLDERS=(llvm clang lld compiler-rt cmake third-party libunwind)
 GIB_FOR_A_COMPILE=2 GIB_FOR_A_LINK=6
 
+major_of() { sed -n 's/^ *set(LLVM_VERSION_MAJOR \([0-9]*\))/\1/p' "$1/cmake/Modules/LLVMVersion.cmake" 2>/dev/null; }
+
 check_llvm_source() {
     local part major
     for part in llvm clang compiler-rt; do
         [[ -f $1/$part/CMakeLists.txt ]] || fail "$1 is not an llvm-project checkout: it has no $part/CMakeLists.txt"
     done
-    major=$(sed -n 's/^ *set(LLVM_VERSION_MAJOR \([0-9]*\))/\1/p' "$1/cmake/Modules/LLVMVersion.cmake" 2>/dev/null) || true
+    major=$(major_of "$1") || true
     ((${major:-0} >= 19 && major <= 22)) || fail "$1 holds LLVM ${major:-18 or older}; triton-san needs 19 to 22"
 }
 
@@ -88,14 +90,19 @@ compile() {
     if [[ -t 2 ]]; then "${ninja[@]}" >&2; else "${ninja[@]}" | sed -uE '/^\[[0-9]*00\//b; /^\[[0-9]+\//d' >&2; fi
 }
 
-# The libraries that clang, LLD, opt, the symbolizer and our passes use. The JITs, MCA and the DWARF tools are left out.
-LLVM_COMPONENTS=(X86 Passes AsmParser IRReader Linker LTO Extensions Symbolize DebugInfoDWARF Option LibDriver ObjCopy
-    Coverage FrontendDriver FrontendHLSL FrontendOpenMP WindowsDriver WindowsManifest TextAPI MCDisassembler)
+# The libraries of LLVM 19 that clang, LLD, opt, the symbolizer and our passes use, with all that those need: libLLVM
+# exports only the ones that are named. The JITs, MCA and the DWARF tools are left out.
+LLVM_19_COMPONENTS=(X86 AggressiveInstCombine Analysis AsmParser AsmPrinter BinaryFormat BitReader BitWriter
+    BitstreamReader CFGuard CodeGen CodeGenTypes Core Coroutines Coverage DebugInfoBTF DebugInfoCodeView DebugInfoDWARF
+    DebugInfoMSF DebugInfoPDB Demangle Extensions FrontendDriver FrontendHLSL FrontendOffloading FrontendOpenMP
+    GlobalISel HipStdPar IRPrinter IRReader InstCombine Instrumentation LTO LibDriver Linker MC MCDisassembler MCParser
+    ObjCARCOpts ObjCopy Object Option Passes ProfileData Remarks ScalarOpts SelectionDAG Support Symbolize Target
+    TargetParser TextAPI TransformUtils Vectorize WindowsDriver WindowsManifest ipo)
 
 compile_llvm_and_clang() {
-    local objects=$2/llvm components projects=clang options=()
+    local objects=$2/llvm components=all projects=clang options=()
     local targets=(LLVM llvm-headers llvm-config llvm-symbolizer opt FileCheck clang clang-resource-headers clang-format)
-    printf -v components '%s;' "${LLVM_COMPONENTS[@]}"
+    [[ $(major_of "$1") != 19 ]] || printf -v components '%s;' "${LLVM_19_COMPONENTS[@]}"
     # Where there is a clang, it compiles LLVM much sooner than GCC, and more so with precompiled headers.
     [[ ${CXX-} ]] || ! have clang++ || options+=(-DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++)
     ! have ccache || options+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
