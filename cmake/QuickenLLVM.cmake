@@ -4,10 +4,12 @@
 # sources include most. A header that a source did not ask for can clash with the source's own names, so that applies
 # only to the release and the compiler that it was tried with.
 
-# Compiling and linking our C++ spends little time in these, so they are not optimised.
-set(COLD_LIBRARIES "^(obj\\.)?(clang(Analysis|CodeGen|Driver|Edit|ExtractAPI|Format|Frontend.*|Index|InstallAPI|Rewrite.*"
-                   "|Serialization|Tooling.*)|lld(COFF|MachO|MinGW|Wasm))$")
-string(JOIN "" COLD_LIBRARIES ${COLD_LIBRARIES})
+# Neither our C++ nor a kernel spends much time in these as it is compiled, so they are not optimised.
+string(JOIN "|" COLD_LIBRARIES
+       "clang(Analysis|CodeGen|Driver|Edit|ExtractAPI|Format|Frontend.*|Index|InstallAPI|Rewrite.*|Serialization|Tooling.*)"
+       "lld(COFF|MachO|MinGW|Wasm)"
+       "LLVM(DebugInfo(GSYM|LogicalView)|DWARFLinker.*|DWP|ExecutionEngine|FuzzMutate|InterfaceStub|Interpreter|JITLink)"
+       "LLVM(MCA|MCJIT|MIRParser|ObjectYAML|Orc.*|RuntimeDyld|X86TargetMCA|XRay)")
 set(FEWEST_SOURCES 6) # in a library, to repay the header's own compilation
 set(ONE_SOURCE_IN 8) # must include a header
 set(SOURCES_THAT_CLASH CGLoopInfo Minidump TextDiagnostic)
@@ -56,7 +58,7 @@ function(quicken_folder folder)
   foreach(target IN LISTS targets)
     get_target_property(type ${target} TYPE)
     if(type MATCHES "^(STATIC_LIBRARY|OBJECT_LIBRARY|EXECUTABLE)$")
-      if(target MATCHES "${COLD_LIBRARIES}")
+      if(target MATCHES "^(obj\\.)?(${COLD_LIBRARIES})$")
         target_compile_options(${target} PRIVATE -O0)
       endif()
       if(LLVM_VERSION_MAJOR EQUAL 19 AND CMAKE_CXX_COMPILER_ID STREQUAL "Clang")

@@ -7,14 +7,12 @@ LLVM_REPOSITORY=https://github.com/llvm/llvm-project
 LLVM_FOLDERS=(llvm clang lld compiler-rt cmake third-party libunwind)
 GIB_FOR_A_COMPILE=2 GIB_FOR_A_LINK=6
 
-major_of() { sed -n 's/^ *set(LLVM_VERSION_MAJOR \([0-9]*\))/\1/p' "$1/cmake/Modules/LLVMVersion.cmake" 2>/dev/null; }
-
 check_llvm_source() {
     local part major
     for part in llvm clang compiler-rt; do
         [[ -f $1/$part/CMakeLists.txt ]] || fail "$1 is not an llvm-project checkout: it has no $part/CMakeLists.txt"
     done
-    major=$(major_of "$1") || true
+    major=$(sed -n 's/^ *set(LLVM_VERSION_MAJOR \([0-9]*\))/\1/p' "$1/cmake/Modules/LLVMVersion.cmake" 2>/dev/null) || true
     ((${major:-0} >= 19 && major <= 22)) || fail "$1 holds LLVM ${major:-18 or older}; triton-san needs 19 to 22"
 }
 
@@ -90,19 +88,10 @@ compile() {
     if [[ -t 2 ]]; then "${ninja[@]}" >&2; else "${ninja[@]}" | sed -uE '/^\[[0-9]*00\//b; /^\[[0-9]+\//d' >&2; fi
 }
 
-# The libraries of LLVM 19 that clang, LLD, opt, the symbolizer and our passes use, with all that those need: libLLVM
-# exports only the ones that are named. The JITs, MCA and the DWARF tools are left out.
-LLVM_19_COMPONENTS=(X86 AggressiveInstCombine Analysis AsmParser AsmPrinter BinaryFormat BitReader BitWriter
-    BitstreamReader CFGuard CodeGen CodeGenTypes Core Coroutines Coverage DebugInfoBTF DebugInfoCodeView DebugInfoDWARF
-    DebugInfoMSF DebugInfoPDB Demangle Extensions FrontendDriver FrontendHLSL FrontendOffloading FrontendOpenMP
-    GlobalISel HipStdPar IRPrinter IRReader InstCombine Instrumentation LTO LibDriver Linker MC MCDisassembler MCParser
-    ObjCARCOpts ObjCopy Object Option Passes ProfileData Remarks ScalarOpts SelectionDAG Support Symbolize Target
-    TargetParser TextAPI TransformUtils Vectorize WindowsDriver WindowsManifest ipo)
-
+# libLLVM has every component: with a list of them, clang and the tools would link a second copy of some.
 compile_llvm_and_clang() {
-    local objects=$2/llvm components=all projects=clang options=()
+    local objects=$2/llvm projects=clang options=()
     local targets=(LLVM llvm-headers llvm-config llvm-symbolizer opt FileCheck clang clang-resource-headers clang-format)
-    [[ $(major_of "$1") != 19 ]] || printf -v components '%s;' "${LLVM_19_COMPONENTS[@]}"
     # Where there is a clang, it compiles LLVM much sooner than GCC, and more so with precompiled headers.
     [[ ${CXX-} ]] || ! have clang++ || options+=(-DCMAKE_C_COMPILER=clang -DCMAKE_CXX_COMPILER=clang++)
     ! have ccache || options+=(-DCMAKE_{C,CXX}_COMPILER_LAUNCHER=ccache)
@@ -113,7 +102,7 @@ compile_llvm_and_clang() {
     configure "$1/llvm" "$objects" -DCMAKE_INSTALL_PREFIX="$llvm" -DCMAKE_{C,CXX}_FLAGS_RELEASE="-O1 -DNDEBUG" \
         -DCMAKE_PROJECT_LLVM_INCLUDE="$PWD/cmake/QuickenLLVM.cmake" \
         -DLLVM_ENABLE_PROJECTS="$projects" -DLLVM_TARGETS_TO_BUILD=X86 -DLLVM_ENABLE_WARNINGS=OFF \
-        -DLLVM_LINK_LLVM_DYLIB=ON -DLLVM_DYLIB_COMPONENTS="${components%;}" -DCLANG_LINK_CLANG_DYLIB=OFF \
+        -DLLVM_LINK_LLVM_DYLIB=ON -DCLANG_LINK_CLANG_DYLIB=OFF \
         -DLLVM_PARALLEL_LINK_JOBS="$(jobs_that_fit $GIB_FOR_A_LINK)" -DLLVM_INSTALL_UTILS=ON -DLLVM_APPEND_VC_REV=OFF \
         -DLLVM_INCLUDE_{TESTS,BENCHMARKS,EXAMPLES,DOCS}=OFF -DCLANG_ENABLE_{STATIC_ANALYZER,ARCMT}=OFF \
         -DLLVM_ENABLE_{LIBXML2,LIBEDIT,LIBPFM,BINDINGS,ZSTD}=OFF "${options[@]}"
