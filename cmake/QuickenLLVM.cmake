@@ -13,13 +13,14 @@ string(JOIN "|" COLD_LIBRARIES
 set(FEWEST_SOURCES 6) # in a library, to repay the header's own compilation
 set(ONE_SOURCE_IN 8) # must include a header
 set(SOURCES_THAT_CLASH CGLoopInfo Minidump TextDiagnostic)
+set(LIBRARIES_THAT_CLASH LLVMDebugInfoLogicalView)
 
 function(precompile_library library)
   get_target_property(folder ${library} SOURCE_DIR)
   get_target_property(sources ${library} SOURCES)
   list(FILTER sources INCLUDE REGEX "\\.cpp$")
   list(LENGTH sources count)
-  if(count LESS FEWEST_SOURCES)
+  if(count LESS FEWEST_SOURCES OR library IN_LIST LIBRARIES_THAT_CLASH)
     return()
   endif()
   set(common)
