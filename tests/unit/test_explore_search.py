@@ -191,6 +191,16 @@ def test_growth_reaches_each_wrap_and_the_grids_limit():
     assert len(found["batch"]) == 1
 
 
+def test_a_batch_that_is_compiled_in_outgrows_the_grid_in_the_second_dry_run():
+    library = Library({})
+    reach = library.run(variant.Variant()).reach
+    reach.constants.add(("batch", "2"))
+    usage = Usage(shapes={(2, 100, 4, 64)}, extents={2, 100, 4, 64})
+    context = SearchContext(parameters(library.written, usage=usage), reach, CARD)
+    Search(context, FAMILIES, library.run, lambda finding: True).explore(10, ())
+    assert [str(one) for one in library.tried if one.dry][:2] == ["@dry", "batch=16384,@dry"]
+
+
 def test_sizes_grow_together_when_each_is_capped():
     def refuses(batch, tokens, heads, width):
         return batch > 64 or tokens > 20_000 or heads > 64 or width > 256

@@ -12,6 +12,7 @@ from triton_san.explore.engine.outcome import Outcome, Verdict
 from triton_san.explore.engine.profile import BYTES, GRID, SPAN, LaunchProfile, Measure
 from triton_san.explore.engine.strategy import Family, Proposal, SearchContext, Strategy
 from triton_san.explore.engine.variant import Variant
+from triton_san.explore.inputs.sizes import batch_sizes
 
 _WRAP = 2**31
 _MARGIN = 1.1  # an offset is a start, and so is less than its tensor's span
@@ -74,14 +75,16 @@ class Growth:
     def _expect(self, measure: Measure, factors: Factors) -> float:
         return self._predict(measure, factors) * self._corrections.get(measure, 1)
 
-    def _run(self, factors: Iterable[tuple[Iterable[str], float]]) -> Generator[Proposal, Outcome, Outcome]:
+    def _run(
+        self, factors: Iterable[tuple[Iterable[str], float]], is_likely: bool = False
+    ) -> Generator[Proposal, Outcome, Outcome]:
         sizes = self._context.parameters.sizes
         wanted: dict[str, float] = dict(sizes)
         for subjects, factor in factors:
             wanted |= {subject: wanted[subject] * factor for subject in subjects}
         grown = {subject: max(round(size), 1) for subject, size in wanted.items() if size != sizes[subject]}
         variant = Variant(dry=True, most_kernels=self._horizon).having(grown)
-        outcome = yield Proposal(variant, self._rank + self._context.delay(grown) / 2)
+        outcome = yield Proposal(variant, self._rank + (0 if is_likely else self._context.delay(grown) / 2))
         self._rank += 2 if outcome.is_late else 0.1
         self._met |= _met_by(outcome)
         return outcome
@@ -192,12 +195,26 @@ class Growth:
             if grown and (size := min(sizes[one] for one in direction.subjects)) <= _SMALL_SIZE:
                 yield from self._try(grown[0], others, {direction: 1 / size})
 
+    def _outgrow_grid_by_batch(self) -> Strategy:
+        """A batch often fills a grid's second or third axis. One that is compiled in would be probed too late."""
+        context, limit = self._context, GRID_LIMITS[1] + 1
+        batch = next(batch_sizes(context, Variant()), None)
+        if not (batch and context.is_compiled_in(batch)):
+            return
+        size = context.parameters.sizes[batch]
+        short_axes = (goal for goal in self._goals(GRID) if _threshold(goal) == limit)
+        extents = [one for one in map(self._base.measures.__getitem__, short_axes) if one > 1 and not one % size]
+        room = min(self._memory / max(self._base.peak_bytes, 1), context.parameters.highest(batch) / size)
+        if factors := [factor for one in extents if (factor := math.ceil(limit / one)) <= room]:
+            yield from self._run([([batch], max(factors))], is_likely=True)
+
     def propose(self) -> Strategy:
         """Grows first the sizes that need little compiling, and then all."""
         outcome = yield from self._run(())
         if not outcome.ran:
             return
         self._base = outcome.reach
+        yield from self._outgrow_grid_by_batch()
         sizes = self._context.sizes_in(Variant())
         for is_costly in (False, True):
             known = len(self._directions)

@@ -69,7 +69,7 @@ def _skewed(context: SearchContext, base: Variant) -> Strategy:
             yield Proposal(base.having(changes | {extents[long]: 4096}), own_rank)
 
 
-def _batch_sizes(context: SearchContext, base: Variant) -> Iterator[str]:
+def batch_sizes(context: SearchContext, base: Variant) -> Iterator[str]:
     """Yields the sizes that count samples or tokens. A model has no layer of no width, so those stay."""
     parameters = context.parameters
     shapes = parameters.usage.shapes
@@ -90,7 +90,7 @@ def _start(context: SearchContext, base: Variant) -> Iterator[Strategy]:
     sizes = context.sizes_in(base)
     if len(sizes) > 1:
         yield once(base.having(dict.fromkeys(sizes, 1)), 0.1 + context.delay(sizes))
-    for position, subject in enumerate(_batch_sizes(context, base)):
+    for position, subject in enumerate(batch_sizes(context, base)):
         yield once(base.having({subject: 0}), 0.3 + 2 * position)
     for subject in context.parameters.sizes:
         yield odd_sizes(context, base, subject)
