@@ -195,7 +195,7 @@ def test_a_batch_that_is_compiled_in_outgrows_the_grid_in_the_second_dry_run():
     library = Library({})
     reach = library.run(variant.Variant()).reach
     reach.constants.add(("batch", "2"))
-    usage = Usage(shapes={(2, 100, 4, 64)}, extents={2, 100, 4, 64})
+    usage = ParameterUsage(shapes=[(2, 100, 4, 64)])
     context = SearchContext(parameters(library.written, usage=usage), reach, CARD)
     Search(context, FAMILIES, library.run, lambda finding: True).explore(10, ())
     assert [str(one) for one in library.tried if one.dry][:2] == ["@dry", "batch=16384,@dry"]
