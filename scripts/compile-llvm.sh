@@ -98,7 +98,7 @@ compile_llvm_and_clang() {
     export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-pch_defines,time_macros}
     ! have ld.lld || options+=(-DLLVM_USE_LINKER=lld)
     [[ ! -d $1/lld ]] || projects+=";lld"
-    [[ ${command-} != wheel ]] || targets+=(lld lld-headers lldELF lldCommon llvm-objcopy llvm-strip)
+    [[ ${command-} != wheel ]] || targets+=(lld lldELF lldCommon llvm-objcopy llvm-strip)
     configure "$1/llvm" "$objects" -DCMAKE_INSTALL_PREFIX="$llvm" -DCMAKE_{C,CXX}_FLAGS_RELEASE="-O1 -DNDEBUG" \
         -DCMAKE_PROJECT_LLVM_INCLUDE="$PWD/cmake/QuickenLLVM.cmake" \
         -DLLVM_ENABLE_PROJECTS="$projects" -DLLVM_TARGETS_TO_BUILD=X86 -DLLVM_ENABLE_WARNINGS=OFF \
@@ -106,9 +106,12 @@ compile_llvm_and_clang() {
         -DLLVM_PARALLEL_LINK_JOBS="$(jobs_that_fit $GIB_FOR_A_LINK)" -DLLVM_INSTALL_UTILS=ON -DLLVM_APPEND_VC_REV=OFF \
         -DLLVM_INCLUDE_{TESTS,BENCHMARKS,EXAMPLES,DOCS}=OFF -DCLANG_ENABLE_{STATIC_ANALYZER,ARCMT}=OFF \
         -DLLVM_ENABLE_{LIBXML2,LIBEDIT,LIBPFM,BINDINGS,ZSTD}=OFF "${options[@]}"
-    say "Compiling LLVM and clang from $1. This takes hours on a few cores; the same command resumes it"
+    say "Compiling LLVM and clang from $1. This takes an hour or more on a few cores; the same command resumes it"
     compile "$objects" "${targets[@]/#/install-}"
-    [[ ${command-} != wheel ]] || cp -u "$objects"/lib/libLLVM*.a "$llvm/lib" # a wheel links them in
+    if [[ ${command-} == wheel ]]; then # it links LLVM and LLD in
+        cp -u "$objects"/lib/libLLVM*.a "$llvm/lib"
+        cp -ru "$1/lld/include/lld" "$llvm/include"
+    fi
 }
 
 compile_sanitizer_runtimes() {
