@@ -98,7 +98,7 @@ compile_llvm_and_clang() {
     export CCACHE_SLOPPINESS=${CCACHE_SLOPPINESS-pch_defines,time_macros}
     ! have ld.lld || options+=(-DLLVM_USE_LINKER=lld)
     [[ ! -d $1/lld ]] || projects+=";lld"
-    [[ ${command-} != wheel ]] || targets+=(lld lldELF lldCommon llvm-objcopy llvm-strip)
+    [[ ${command-} != wheel ]] || targets+=(lld llvm-objcopy llvm-strip)
     configure "$1/llvm" "$objects" -DCMAKE_INSTALL_PREFIX="$llvm" -DCMAKE_{C,CXX}_FLAGS_RELEASE="-O1 -DNDEBUG" \
         -DCMAKE_PROJECT_LLVM_INCLUDE="$PWD/cmake/QuickenLLVM.cmake" \
         -DLLVM_ENABLE_PROJECTS="$projects" -DLLVM_TARGETS_TO_BUILD=X86 -DLLVM_ENABLE_WARNINGS=OFF \
@@ -109,7 +109,7 @@ compile_llvm_and_clang() {
     say "Compiling LLVM and clang from $1. This takes an hour or more on a few cores; the same command resumes it"
     compile "$objects" "${targets[@]/#/install-}"
     if [[ ${command-} == wheel ]]; then # it links LLVM and LLD in
-        cp -u "$objects"/lib/libLLVM*.a "$llvm/lib"
+        cp -u "$objects"/lib/lib{LLVM*,lldELF,lldCommon}.a "$llvm/lib"
         cp -ru "$1/lld/include/lld" "$llvm/include"
     fi
 }
