@@ -12,7 +12,7 @@ string(JOIN "|" COLD_LIBRARIES
        "LLVM(MCA|MCJIT|MIRParser|ObjectYAML|Orc.*|RuntimeDyld|X86TargetMCA|XRay)")
 set(FEWEST_SOURCES 6) # in a library, to repay the header's own compilation
 set(ONE_SOURCE_IN 8) # must include a header
-set(SOURCES_THAT_CLASH CGLoopInfo Minidump TextDiagnostic)
+set(SOURCES_THAT_CLASH CGLoopInfo EhFrame Minidump TextDiagnostic)
 set(LIBRARIES_THAT_CLASH LLVMDebugInfoLogicalView)
 
 function(precompile_library library)
