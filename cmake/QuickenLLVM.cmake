@@ -12,8 +12,8 @@ string(JOIN "|" COLD_LIBRARIES
        "LLVM(MCA|MCJIT|MIRParser|ObjectYAML|Orc.*|RuntimeDyld|X86TargetMCA|XRay)")
 set(FEWEST_SOURCES 6) # in a library, to repay the header's own compilation
 set(ONE_SOURCE_IN 8) # must include a header
-set(SOURCES_THAT_CLASH CGLoopInfo EhFrame Minidump TextDiagnostic)
-set(LIBRARIES_THAT_CLASH LLVMDebugInfoLogicalView)
+set(SOURCES_THAT_CLASH CGLoopInfo Minidump TextDiagnostic)
+set(LIBRARIES_THAT_CLASH LLVMDebugInfoLogicalView lldMachO)
 
 function(precompile_library library)
   get_target_property(folder ${library} SOURCE_DIR)
