@@ -80,7 +80,9 @@ class watching:
         if self._has_pushed:
             self._replaced = _pop(None) if stack and isinstance(stack[-1], _DispatchMode) else None
             others = stack[-1].subscribers if self._replaced else []
-            _push(_DispatchMode(sorted([self._entry, *others], key=itemgetter(0))))
+            # Torch 2.10 frees a mode that only its stack holds as it pops it, and then returns it.
+            self._pushed = _DispatchMode(sorted([self._entry, *others], key=itemgetter(0)))
+            _push(self._pushed)
 
     def __exit__(self, *exception: object) -> None:
         if self._has_pushed:
