@@ -3,8 +3,8 @@
 
 namespace triton_san {
 
-// Whether the launch that is about to start may pause for Python at any record, or must print in order.
 bool tape_is_open();
+// Whether the launch that is about to start may pause for Python at any record, or must print in order.
 bool tape_needs_one_thread();
 
 } // namespace triton_san
