@@ -19,10 +19,12 @@ from triton_san.report.finding import Finding, merge_findings
 _GROWING = re.compile(r"mul|mm$|einsum|pow|square|exp$")
 
 
-def _has_overflowed(function: Any, result: Tensor) -> bool:
-    """Whether a product or a power has given an infinity. Other calls may make one on purpose."""
+def _has_overflowed(function: Any, args: tuple[Any, ...], result: Tensor) -> bool:
+    """Whether a product or a power of finite numbers is infinite. Other calls may make an infinity on purpose."""
     with unseen():
-        return bool(_GROWING.search(getattr(function, "__name__", ""))) and bool(result.isposinf().any())
+        if not (_GROWING.search(getattr(function, "__name__", "")) and result.isinf().any()):
+            return False
+        return all(torch.as_tensor(one).isfinite().all() for one in args if isinstance(one, Tensor | float))
 
 
 class RangeOracle:
@@ -45,7 +47,7 @@ class RangeOracle:
         if isinstance(result, Tensor) and result.dtype == torch.float16:
             self._largest = torch.finfo(torch.float16).max
             if not (self._held or self._test_overflowed_first or innermost_line_in(self._under_test)):
-                self._test_overflowed_first = _has_overflowed(function, result)
+                self._test_overflowed_first = _has_overflowed(function, args, result)
         has_two_tensors = list(map(type, args[:2])) == [Tensor, Tensor]
         compares = has_two_tensors and is_comparison(getattr(function, "__name__", ""), or_a_step_of_one=True)
         if compares and not innermost_line_in(self._under_test):
