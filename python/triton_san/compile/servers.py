@@ -12,7 +12,7 @@ _LEFT_OUT = ("LD_PRELOAD", settings.VARIABLE)
 
 
 class Server:
-    """It ends with its input. In a session of its own, it outlives a Ctrl-C that the program survives."""
+    """A child process that answers on pipes until its input closes. In a session of its own, it outlives a Ctrl-C."""
 
     def __init__(self, command: list[str]) -> None:
         # A preloaded sanitizer would only slow it down.

@@ -48,7 +48,7 @@ def call(function: Callable[..., T], *arguments: Any) -> T:
 
 
 def serve() -> None:
-    """A worker's life."""
+    """Answers pickled calls from standard input until it closes. This is a worker's main function."""
     requests, answers = sys.stdin.buffer, sys.stdout.buffer
     sys.stdout = sys.stderr
     for number, header in enumerate(requests):

@@ -47,7 +47,7 @@ class Invention:
     keeps_values: bool  # only sizes, options or layouts differ
     is_degenerate: bool = False  # some size is so small that an approximation may vanish, or swell
     known: frozenset[Hashable] = frozenset()  # the identities of the warnings that the test's own input has too
-    is_scaled: bool = False  # its random values are, which may leave the problem itself too sensitive for float32
+    is_scaled: bool = False  # its random values are scaled, which may make the problem too sensitive for float32
 
 
 @dataclass
