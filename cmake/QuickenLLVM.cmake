@@ -32,9 +32,10 @@ function(precompile_library library)
     if(own_flags OR name IN_LIST SOURCES_THAT_CLASH)
       set_property(SOURCE "${source}" DIRECTORY "${folder}" PROPERTY SKIP_PRECOMPILE_HEADERS ON)
     endif()
-    if(EXISTS "${source}")
-      file(STRINGS "${source}" lines REGEX "^#include \".*\\.h\"")
+    if(NOT EXISTS "${source}") # the build generates it
+      continue()
     endif()
+    file(STRINGS "${source}" lines REGEX "^#include \".*\\.h\"")
     list(FILTER lines EXCLUDE REGEX "clang/Config/config.h") # it refuses a second inclusion
     foreach(line IN LISTS lines)
       string(REGEX REPLACE "^#include \"([^\"]*)\".*" "\\1" header "${line}")

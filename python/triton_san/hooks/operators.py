@@ -70,22 +70,21 @@ class watching:
 
     def __init__(self, stage: OperatorStage, subscriber: OperatorSubscriber) -> None:
         self._entry = stage, subscriber
-        self._has_pushed, self._replaced = False, None
+        # Torch 2.10 frees a mode that only its stack holds as it pops it, and then returns it. So this holds it too.
+        self._pushed: _DispatchMode | None = None
+        self._replaced = None
 
     def __enter__(self) -> None:
         stack = [torch._C._get_dispatch_stack_at(index) for index in range(torch._C._len_torch_dispatch_stack())]
-        self._has_pushed = not any(
-            isinstance(mode, _DispatchMode) and self._entry in mode.subscribers for mode in stack
-        )
-        if self._has_pushed:
+        self._pushed = None
+        if not any(isinstance(mode, _DispatchMode) and self._entry in mode.subscribers for mode in stack):
             self._replaced = _pop(None) if stack and isinstance(stack[-1], _DispatchMode) else None
             others = stack[-1].subscribers if self._replaced else []
-            # Torch 2.10 frees a mode that only its stack holds as it pops it, and then returns it.
             self._pushed = _DispatchMode(sorted([self._entry, *others], key=itemgetter(0)))
             _push(self._pushed)
 
     def __exit__(self, *exception: object) -> None:
-        if self._has_pushed:
+        if self._pushed:
             _pop(None)
             if self._replaced:
                 _push(self._replaced)

@@ -178,9 +178,8 @@ class Growth:
         found = [measure for measure in self._base.measures if measure[0] == what]
         return sorted(found, key=lambda measure: _threshold(measure) / self._base.measures[measure])
 
-    def _together(self) -> Strategy:
-        spans = self._goals(SPAN)
-        for goal in [*spans[:1], *self._goals(GRID), *spans[1:]]:
+    def _together(self, goals: list[Measure]) -> Strategy:
+        for goal in goals:
             if goal not in self._met:
                 yield from self._try(goal, self._directions, {})
 
@@ -208,26 +207,30 @@ class Growth:
         if factors := [factor for one in extents if (factor := math.ceil(limit / one)) <= room]:
             yield from self._run([([batch], max(factors))], is_likely=True)
 
+    def _grow(self, subjects: Iterable[str], known: int) -> Strategy:
+        """Probes more sizes and grows all together, and then alone each direction but the first `known`."""
+        for subject in subjects:
+            yield from self._probe(subject)
+        spans = self._goals(SPAN)
+        yield from self._together([*spans[:1], *self._goals(GRID), *spans[1:]])
+        self._rank += 0.5
+        yield from self._apart(self._directions[known:])
+
     def propose(self) -> Strategy:
-        """Grows first the sizes that need little compiling, and then all."""
+        """Grows the sizes that need no compiling, then those that need little, and then all."""
+        context = self._context
         outcome = yield from self._run(())
         if not outcome.ran:
             return
         self._base = outcome.reach
         yield from self._outgrow_grid_by_batch()
-        sizes = self._context.sizes_in(Variant())
-        for is_costly in (False, True):
-            known = len(self._directions)
-            subjects = [one for one in sizes if (self._context.delay([one]) >= 1) == is_costly]
-            for subject in itertools.filterfalse(self._context.is_compiled_in, subjects):
-                yield from self._probe(subject)
-            for goal in [] if is_costly else self._goals(SPAN)[:1]:  # a batch and a length alone mostly reach a wrap
-                yield from self._try(goal, self._directions, {})
-            for subject in filter(self._context.is_compiled_in, subjects):
-                yield from self._probe(subject)
-            yield from self._together()
-            self._rank += 0.5
-            yield from self._apart(self._directions[known:])
+        sizes = sorted(context.sizes_in(Variant()), key=context.is_compiled_in)
+        cheap = [one for one in sizes if context.delay([one]) < 1]
+        for subject in itertools.filterfalse(context.is_compiled_in, cheap):
+            yield from self._probe(subject)
+        yield from self._together(self._goals(SPAN)[:1])  # a batch and a length alone mostly reach a wrap
+        yield from self._grow(filter(context.is_compiled_in, cheap), 0)
+        yield from self._grow((one for one in sizes if one not in cheap), len(self._directions))
 
 
 def _start(context: SearchContext, base: Variant) -> list[Strategy]:

@@ -16,13 +16,13 @@ from triton_san.hooks.unseen import unseen
 from triton_san.process.callers import innermost_line_in
 from triton_san.report.finding import Finding, merge_findings
 
-_GROWING = re.compile(r"mul|mm$|einsum|pow|square|exp$")
+_GROWING = re.compile(r"mul|mm$|einsum|pow|square|exp$")  # other calls may make an infinity on purpose
 
 
-def _has_overflowed(function: Any, args: tuple[Any, ...], result: Tensor) -> bool:
-    """Whether a product or a power of finite numbers is infinite. Other calls may make an infinity on purpose."""
+def _has_overflowed(args: tuple[Any, ...], result: Tensor) -> bool:
+    """Whether finite arguments gave an infinite result."""
     with unseen():
-        if not (_GROWING.search(getattr(function, "__name__", "")) and result.isinf().any()):
+        if not result.isinf().any():
             return False
         return all(torch.as_tensor(one).isfinite().all() for one in args if isinstance(one, Tensor | float))
 
@@ -44,12 +44,14 @@ class RangeOracle:
 
     def see(self, function: Any, args: tuple[Any, ...], result: Any) -> None:
         """Looks at one of the test's calls into torch."""
+        name = getattr(function, "__name__", "")
         if isinstance(result, Tensor) and result.dtype == torch.float16:
             self._largest = torch.finfo(torch.float16).max
-            if not (self._held or self._test_overflowed_first or innermost_line_in(self._under_test)):
-                self._test_overflowed_first = _has_overflowed(function, args, result)
+            is_settled = self._held or self._test_overflowed_first
+            if not is_settled and _GROWING.search(name) and not innermost_line_in(self._under_test):
+                self._test_overflowed_first = _has_overflowed(args, result)
         has_two_tensors = list(map(type, args[:2])) == [Tensor, Tensor]
-        compares = has_two_tensors and is_comparison(getattr(function, "__name__", ""), or_a_step_of_one=True)
+        compares = has_two_tensors and is_comparison(name, or_a_step_of_one=True)
         if compares and not innermost_line_in(self._under_test):
             with torch._C.DisableTorchFunction():
                 self._compare(args[0], args[1])

@@ -189,8 +189,9 @@ class Judge:
         if measured.has_imported_reference and not self._twins.has_exported:
             return "the expected values are written for the test's own input"
         baseline = self._invention.baselines.get(measured.comparison.key)
-        is_residue = baseline and measured.is_residue_beside(baseline.scale)
-        if self._invention.is_degenerate and (is_residue or measured.is_smooth_but_for_a_few):
+        if self._invention.is_degenerate and (
+            (baseline and measured.is_residue_beside(baseline.scale)) or measured.is_smooth_but_for_a_few
+        ):
             return "it is an approximation, which swells at so small a size"
         if baseline and baseline.error > measured.floor:
             is_steady = measured.error < _GROWTH * baseline.error or baseline.error > _NEAR
