@@ -15,15 +15,20 @@
 #include <cstdint>
 #include <cstdlib>
 #include <mutex>
+#include <unordered_map>
+#include <utility>
+#include <vector>
 
 namespace {
 
 constexpr size_t kAlignment = 512, kPage = 4096;
-constexpr size_t kSmallest = 256 << 10, kLargest = 256 << 20;
+constexpr size_t kSmallest = 256 << 10, kLargest = 1 << 30;
 constexpr size_t kHugeFrom = 4 << 20;
-constexpr int kMostSpans = 256, kShareOfMemory = 32;
-constexpr int kMostLive = 4096; // a move splits a mapping in three, and a process may have only 65,530
-constexpr int kKeepSource = 4;  // MREMAP_DONTUNMAP. Before Linux 5.7 it fails, and nothing is pooled
+constexpr size_t kKeptForSure = 256 << 20; // the kernel may take back the rest of the pool when it needs memory
+constexpr size_t kMostSpans = 256, kShareOfMemory = 8;
+constexpr size_t kMostPieces = 16; // under one tensor
+constexpr size_t kMostLent = 8192; // each piece is a mapping, and a process may have only 65,530
+constexpr int kKeepSource = 4;     // MREMAP_DONTUNMAP. Before Linux 5.7 it fails, and nothing is pooled
 
 struct Span {
   char *begin;
@@ -38,69 +43,100 @@ Span pages_of(void *memory, size_t bytes) {
   return {static_cast<char *>(memory) + before, (bytes - before) / kPage * kPage};
 }
 
+// Fresh pages are taken only when the pool has none to give, so it adds little to a process's peak.
 class PagePool {
 public:
   void lend(Span target) {
     const std::lock_guard guard(lock);
-    Span *best = nullptr;
-    for (Span *span = spans_; span < spans_ + count_; ++span)
-      if (span->bytes + kPage >= target.bytes && span->bytes / 2 < target.bytes &&
-          (!best || span->bytes <= best->bytes))
-        best = span;
-    if (++live_ > kMostLive)
+    if (lent_ >= kMostLent)
       return;
-    if (best) {
-      const Span taken = remove(best);
-      const size_t bytes = std::min(taken.bytes, target.bytes);
-      if (taken.bytes > bytes)
-        munmap(taken.begin + bytes, taken.bytes - bytes);
-      if (mremap(taken.begin, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, target.begin) == target.begin)
-        return;
-      munmap(taken.begin, bytes);
-      // A move that fails may have unmapped its target.
-      if (mmap(target.begin, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) ==
-          MAP_FAILED)
-        abort();
+    std::vector<Span> &pieces = pieces_[target.begin];
+    while (target.bytes >= kSmallest && !spans_.empty() && pieces.size() < kMostPieces) {
+      const Span taken = take(target.bytes);
+      move(taken, target.begin);
+      pieces.push_back({target.begin, taken.bytes});
+      target = {target.begin + taken.bytes, target.bytes - taken.bytes};
     }
     if (target.bytes >= kHugeFrom)
       madvise(target.begin, target.bytes, MADV_HUGEPAGE);
+    if (target.bytes >= kSmallest / 2)
+      pieces.push_back(target);
+    lent_ += pieces.size();
   }
 
-  void take_back(Span source) {
-    static const size_t most_bytes = size_t(sysconf(_SC_PHYS_PAGES)) * kPage / kShareOfMemory;
+  // Piece by piece, since one call can't move several mappings.
+  void take_back(char *begin) {
     const std::lock_guard guard(lock);
-    if (live_-- > kMostLive || source.bytes > most_bytes)
-      return;
-    void *const moved = mremap(source.begin, source.bytes, source.bytes, MREMAP_MAYMOVE | kKeepSource, nullptr);
-    if (moved == MAP_FAILED)
-      return;
-    while (count_ == kMostSpans || bytes_ + source.bytes > most_bytes) {
-      const Span oldest = remove(spans_);
-      munmap(oldest.begin, oldest.bytes);
+    if (const auto entry = pieces_.extract(begin)) {
+      lent_ -= entry.mapped().size();
+      for (const Span piece : entry.mapped())
+        keep(piece);
     }
-    spans_[count_++] = {static_cast<char *>(moved), source.bytes};
-    bytes_ += source.bytes;
+  }
+
+  void shrink_to(size_t spans, size_t bytes) {
+    for (; spans_.size() > spans || bytes_ > bytes; spans_.erase(spans_.begin())) {
+      munmap(spans_[0].begin, spans_[0].bytes);
+      bytes_ -= spans_[0].bytes;
+    }
   }
 
   std::mutex lock;
 
 private:
-  Span remove(Span *span) {
-    const Span removed = *span;
-    std::copy(span + 1, spans_ + count_--, span);
-    bytes_ -= removed.bytes;
-    return removed;
+  // The start of the smallest span that has so many bytes, or else the largest span.
+  Span take(size_t bytes) {
+    auto rank = [&](Span span) {
+      return span.bytes >= bytes ? std::pair(0, span.bytes) : std::pair(1, bytes - span.bytes);
+    };
+    const auto best = std::min_element(spans_.begin(), spans_.end(), [&](Span a, Span b) { return rank(a) < rank(b); });
+    const Span taken = {best->begin, std::min(best->bytes, bytes)};
+    *best = {best->begin + taken.bytes, best->bytes - taken.bytes};
+    bytes_ -= taken.bytes;
+    if (best->bytes < kSmallest / 2) {
+      if (best->bytes)
+        munmap(best->begin, best->bytes);
+      bytes_ -= best->bytes;
+      spans_.erase(best);
+    }
+    return taken;
   }
 
-  Span spans_[kMostSpans] = {}; // the oldest first
-  int count_ = 0, live_ = 0;
-  size_t bytes_ = 0;
+  static void move(Span source, char *target) {
+    if (mremap(source.begin, source.bytes, source.bytes, MREMAP_MAYMOVE | MREMAP_FIXED, target) == target)
+      return;
+    munmap(source.begin, source.bytes);
+    // A move that fails may have unmapped its target.
+    if (mmap(target, source.bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) != target)
+      abort();
+  }
+
+  void keep(Span piece) {
+    static const size_t most_bytes = size_t(sysconf(_SC_PHYS_PAGES)) * kPage / kShareOfMemory;
+    void *const moved = mremap(piece.begin, piece.bytes, piece.bytes, MREMAP_MAYMOVE | kKeepSource, nullptr);
+    if (moved == MAP_FAILED)
+      return;
+    spans_.push_back({static_cast<char *>(moved), piece.bytes});
+    bytes_ += piece.bytes;
+    if (bytes_ > kKeptForSure)
+      madvise(moved, piece.bytes, MADV_FREE);
+    shrink_to(kMostSpans, most_bytes);
+  }
+
+  std::vector<Span> spans_;                              // the oldest first
+  std::unordered_map<char *, std::vector<Span>> pieces_; // of each live tensor, by its first whole page
+  size_t bytes_ = 0, lent_ = 0;
 };
 
-PagePool pool;
+PagePool &pool = *new PagePool; // tensors are still freed after the destructors have run
 
-[[gnu::constructor]] void hold_the_pool_across_forks() {
-  pthread_atfork([] { pool.lock.lock(); }, [] { pool.lock.unlock(); }, [] { pool.lock.unlock(); });
+// A fork would copy the pool's page tables, and each page when it is used.
+[[gnu::constructor]] void empty_the_pool_before_forks() {
+  auto prepare = [] {
+    pool.lock.lock();
+    pool.shrink_to(0, 0);
+  };
+  pthread_atfork(prepare, [] { pool.lock.unlock(); }, [] { pool.lock.unlock(); });
 }
 
 } // namespace
@@ -122,7 +158,7 @@ void *alloc_cpu(size_t bytes) {
 
 void free_cpu(void *memory) {
   if (const Span pages = pages_of(memory, memory ? malloc_usable_size(memory) : 0); pages.bytes)
-    pool.take_back(pages);
+    pool.take_back(pages.begin);
   free(memory);
 }
 

@@ -1,6 +1,8 @@
 """Where pointers come from, and memory that malloc did not give."""
 
+import ctypes
 import mmap
+import os
 import random
 
 import numpy as np
@@ -65,10 +67,26 @@ def test_wild_pointer_is_a_finding_and_no_crash(address, found):
 def test_tensors_keep_their_values_while_the_pages_of_others_are_reused():
     rng, live = random.Random(0), {}
     for step in range(1, 300):
-        live[step] = torch.full((rng.choice([1 << 16, 100_001, 150_000, 1 << 18]),), step, dtype=torch.int32)
+        live[step] = torch.full((rng.choice([1 << 16, 100_001, 150_000, 1 << 18, 1_500_001]),), step, dtype=torch.int32)
         if len(live) > 8:
             value = rng.choice(list(live))
             assert live.pop(value).aminmax() == (value, value)
+
+
+def test_a_large_tensor_takes_the_pages_of_several_small_ones_and_passes_them_on():
+    def starts_resident(size):
+        tensor = torch.tensor([], dtype=torch.uint8).set_(torch.UntypedStorage(size))  # which nothing has touched
+        first, pages = tensor.data_ptr() + -tensor.data_ptr() % mmap.PAGESIZE, tensor.nbytes // mmap.PAGESIZE - 1
+        flags = (ctypes.c_char * pages)()
+        assert not ctypes.CDLL(None).mincore(ctypes.c_void_p(first), ctypes.c_size_t(pages * mmap.PAGESIZE), flags)
+        return sum(flag & 1 for flag in flags.raw) > 0.95 * pages
+
+    if not (child := os.fork()):  # a fork empties the pool
+        os._exit(0)
+    os.waitpid(child, 0)
+    small = [torch.ones(1 << 20, dtype=torch.uint8) for _ in range(4)]
+    small.clear()
+    assert starts_resident(3 << 20) and starts_resident(3 << 20)
 
 
 @pytest.mark.only("asan")
