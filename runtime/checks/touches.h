@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/check.h"
+#include "core/sorting.h"
 
 namespace triton_san {
 
@@ -16,13 +17,12 @@ public:
 
   void reset() {
     for (auto &[source, stretches] : own_)
-      for (const Block &block : stretches.blocks)
-        all_[source].add(block);
+      all_[source].take(stretches);
     own_.clear();
   }
 
   // Says whether launches are to gather from now on, and hands over what they have: the number of words, and then for
-  // each source its site, its origin, a count, and that many pairs of begin and end.
+  // each source its site, its origin, a count, and that many pairs of begin and end, which rise and don't touch.
   static const i64 *hand_over(bool wanted) {
     wanted_ = wanted;
     words_.assign(1, 0);
@@ -40,23 +40,37 @@ public:
 private:
   // Its memory follows the bytes touched, and not how often.
   struct Stretches {
+    static constexpr std::size_t kSlack = 4096;
+
     void add(Block block) {
-      if (!blocks.empty() && blocks.back().begin <= block.begin && block.begin <= blocks.back().end)
-        blocks.back().end = std::max(blocks.back().end, block.end);
-      else
+      if (blocks.empty() || !extend(blocks.back(), block))
         blocks.push_back(block);
-      if (blocks.size() > 2 * compacted + 4096)
+      if (blocks.size() > 2 * compacted + kSlack)
+        compact();
+    }
+
+    void take(Stretches &other) {
+      if (blocks.empty())
+        return blocks.swap(other.blocks);
+      blocks.insert(blocks.end(), other.blocks.begin(), other.blocks.end());
+      if (blocks.size() > 2 * compacted + kSlack)
         compact();
     }
 
     void compact() {
-      std::vector<Block> sorted;
-      sorted.swap(blocks);
-      std::sort(sorted.begin(), sorted.end(), [](const Block &a, const Block &b) { return a.begin < b.begin; });
-      compacted = sorted.size();
-      for (const Block &block : sorted)
-        add(block);
-      compacted = blocks.size();
+      sort_nearly_sorted(blocks, [](const Block &a, const Block &b) { return a.begin < b.begin; });
+      compacted = 0;
+      for (const Block block : blocks)
+        if (!compacted || !extend(blocks[compacted - 1], block))
+          blocks[compacted++] = block;
+      blocks.resize(compacted);
+    }
+
+    static bool extend(Block &last, Block next) {
+      const bool joins = last.begin <= next.begin && next.begin <= last.end;
+      if (joins)
+        last.end = std::max(last.end, next.end);
+      return joins;
     }
 
     std::vector<Block> blocks;
@@ -69,8 +83,9 @@ private:
     const i64 size = event.site.size;
     if (plan.empty())
       return;
+    Stretches *const only = plan.origins ? nullptr : &own_[{event.number, plan.origin}];
     plan.for_each_segment([&](const Segment &segment) {
-      Stretches &stretches = own_[{event.number, plan.origin_of(segment.lane)}];
+      Stretches &stretches = only ? *only : own_[{event.number, plan.origin_of(segment.lane)}];
       const u64 first = segment.address, last = first + (segment.count - 1) * segment.stride;
       if (std::abs(segment.stride) <= size)
         return stretches.add({std::min(first, last), std::max(first, last) + size});

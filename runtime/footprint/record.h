@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/faults.h"
+#include "core/sorting.h"
 #include "footprint/ordering.h"
 
 #include <algorithm>
@@ -50,10 +51,7 @@ using Records = std::vector<const Record *>;
 
 inline constexpr auto has_lower_address = [](const Record *a, const Record *b) { return a->address < b->address; };
 
-inline void sort_by_address(Records &records) {
-  if (!std::is_sorted(records.begin(), records.end(), has_lower_address))
-    std::sort(records.begin(), records.end(), has_lower_address);
-}
+inline void sort_by_address(Records &records) { sort_nearly_sorted(records, has_lower_address); }
 
 // Calls visit(begin, end, covering) for each stretch that two or more of some sorted records cover without a gap.
 template <class Visit> void sweep_elements(Records::iterator next, Records::iterator last, Visit visit) {

@@ -24,6 +24,11 @@ class Extents:
             reach = np.maximum.accumulate(rows[:, 1])
             gaps = np.flatnonzero(rows[1:, 0] > reach[:-1])
             rows = np.stack([rows[np.append(0, gaps + 1), 0], reach[np.append(gaps, -1)]], axis=1)
+        return cls.of_sorted(rows)
+
+    @classmethod
+    def of_sorted(cls, rows: Any) -> Extents:
+        """From one or more stretches that rise and don't touch."""
         return cls(int(rows[0, 0]), int(rows[-1, 1]), rows if len(rows) > 1 else None)
 
     @property

@@ -232,12 +232,12 @@ def _targets(launch: events.Launch, touch: SiteTouch) -> Iterator[tuple[Any, Ext
     tensor = as_tensor(parameter.get(launch.arguments)) if parameter else None
     if parameter and tensor is not None:
         if _is_shared_with_streams(storage := storage_of(tensor)):
-            yield storage, Extents.of(touch.rows), tensor, parameter.name
+            yield storage, Extents.of_sorted(touch.rows), tensor, parameter.name
         return
     for storage in {*_tracked, *lifetimes.with_address_taken()}:
         rows = touch.rows.clip(storage.data_ptr(), storage.data_ptr() + storage.nbytes())
         if len(rows := rows[rows[:, 0] < rows[:, 1]]) and _is_shared_with_streams(storage):
-            yield storage, Extents.of(rows), None, None
+            yield storage, Extents.of_sorted(rows), None, None
 
 
 def _acquire(queue: Queue, storage: Any, touched: Extents) -> None:

@@ -15,7 +15,7 @@ from triton_san.process import runtime
 class SiteTouch:
     site: int
     origin: int
-    rows: Any  # an array with the begin and the end of each stretch
+    rows: Any  # an array with the begin and the end of each stretch. They rise, and don't touch
 
 
 @cache
