@@ -30,6 +30,11 @@ def test_two_runs_and_their_merge(san, folder):
     assert missed(folder / "both.info") == {max(marked)}
 
 
+def test_script_that_is_also_imported_counts_once(san, folder):
+    (folder / "twice.py").write_text((folder / "covered.py").read_text() + "import twice\n")
+    assert "coverage: ran 1 of 2 kernels, 9 of 15 lines" in san("asan", "python", "./twice.py").err
+
+
 def test_malformed_coverage_is_refused(san, folder):
     report = {"format": 1, "tool": "asan", "launches": 0, "findings": [], "coverage": [{"file": 3}]}
     (folder / "bad.json").write_text(json.dumps(report))

@@ -6,6 +6,7 @@ Kernels and the runtime set a flag for each site. After a launch, one comparison
 from __future__ import annotations
 
 import ctypes
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -56,7 +57,8 @@ def record(definition: Definition, **facts: Any) -> None:
             _recorded.update((definition, name, item) for item in fresh)
             news[name] = fresh if isinstance(value, list) else value
     if news:
-        recorder.add_fact("coverage", [vars(definition) | news])
+        file = os.path.normpath(definition.file)  # a script that is also imported may be spelled in two ways
+        recorder.add_fact("coverage", [vars(definition) | {"file": file} | news])
 
 
 def define(definition: Definition, last_line: int, **facts: Any) -> None:
