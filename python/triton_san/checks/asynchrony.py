@@ -35,7 +35,9 @@ _AFTER_COMMIT = "a tcgen05_commit() and a wait on its mbarrier"
 _ACTORS = {
     Async.READ: _Actor("a load", False),
     Async.WRITE: _Actor("a store", True),
-    Async.COPY: _Actor("an asynchronous copy", True, "a commit, and a wait that leaves fewer groups pending"),
+    Async.COPY: _Actor(
+        "an asynchronous copy", True, "commit_group(), and a wait_group() that leaves fewer groups pending"
+    ),
     Async.LOAD_TENSOR: _Actor("a TMA load", True, "a wait on its mbarrier, for the phase that it completes"),
     Async.STORE_TENSOR: _Actor("a TMA store", False, "a wait that leaves fewer TMA stores pending"),
     Async.MULTIPLY: _Actor("a warpgroup's product", False, "a wait that leaves fewer products pending"),
