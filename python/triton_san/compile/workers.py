@@ -9,7 +9,6 @@ from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
-from triton_san import settings
 from triton_san.compile.servers import Servers
 from triton_san.patching import collector
 
@@ -25,7 +24,7 @@ _calls = count()
 
 @contextmanager
 def beside_others(has_company: bool) -> Iterator[None]:
-    """A block in which this thread compiles, perhaps while others do."""
+    """A block in which this thread compiles. If others do too, `call` may use a worker."""
     token = _has_company.set(has_company)
     try:
         yield
@@ -38,8 +37,7 @@ def call(function: Callable[..., T], *arguments: Any) -> T:
 
     What fails there is done again here, so that it raises with its own traceback.
     """
-    is_one_of_many_forks = settings.current().is_sandboxed
-    if _has_company.get() and not is_one_of_many_forks and next(_calls) >= _CALLS_BEFORE_STARTING:
+    if _has_company.get() and next(_calls) >= _CALLS_BEFORE_STARTING:
         with suppress(OSError), _workers.borrowed() as worker:
             has_returned, answer = worker.ask("call", pickle.dumps((function, arguments)))
             if has_returned:

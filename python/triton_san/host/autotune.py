@@ -115,10 +115,11 @@ class TunerCall:
                 distinct.setdefault(self._fingerprint(config), config)
 
         threads = min(settings.current().worker_threads, _MOST_COMPILERS, len(distinct) or 1)
+        has_company = threads > 1 and not settings.current().is_sandboxed  # each fork would start its own workers
 
         def compile_one(config: Config) -> Any:
             # Its launch raises an error again, between the hooks.
-            with suppress(Exception), workers.beside_others(threads > 1):
+            with suppress(Exception), workers.beside_others(has_company):
                 kernel = self.tuner.fn.run(*self.args, **self.kwargs | config.all_kwargs() | {"warmup": True})
                 if not refusal_of(kernel.src, kernel.metadata):
                     return kernel
