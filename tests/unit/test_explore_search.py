@@ -19,6 +19,7 @@ from triton_san.explore.engine.strategy import SearchContext
 from triton_san.explore.engine.ties import ParameterUsage
 from triton_san.explore.inputs import FAMILIES
 from triton_san.explore.runners import source
+from triton_san.explore.runners.usage import SourceUsage
 from triton_san.report.finding import Finding
 
 CARD = 80 << 30
@@ -95,6 +96,13 @@ def test_sizes_keep_their_ties_to_literals():
     given = parameters(written, written | {"kind_of": 2}, usage=usage)
     assert (list(given.sizes), given.doubtful, given.options) == (["rows", "split"], {"split"}, {"kind_of": [1, 2]})
     assert [fitted(given, text) for text in ("rows=18", "rows=17", "rows=0")] == ["rows=18", None, None]
+
+
+def test_size_stays_above_the_literal_that_divides_it_in_a_shape():
+    tree = ast.parse("x = torch.rand(rows, width // 2), torch.ones((width // 8,)); half = rows // 2")
+    usage = ParameterUsage(literal_divisors=SourceUsage(list(ast.walk(tree)), {}).literal_divisors())
+    given = parameters({"rows": 32, "width": 67}, usage=usage)
+    assert [fitted(given, text) for text in ("rows=1,width=1", "width=9")] == ["rows=1,width=8", "width=9"]
 
 
 def test_narrower_statements_override_wider_ones():

@@ -187,6 +187,8 @@ class Parameters:
             return None if self.limits.forbids(subject, value) else value
         if subject in self.sizes or subject in self.floats:
             value = type(value)(min(value, self.highest(subject)))
+        if subject in self.sizes and value:  # a smaller one would empty a tensor by accident
+            value = max(value, min(self.usage.literal_divisors.get(subject, 1), self.sizes[subject]))
         nearest = self.limits.nearest(subject, value, upwards=value > self.originals.get(subject, 1))
         is_too_small = subject in self.sizes and nearest is not None and int(nearest) < self._floors[subject]
         return None if is_too_small or (value and nearest == 0) else nearest

@@ -180,6 +180,7 @@ def _find_parameters(scope: TestScope, given: Arguments, as_written: Outcome, li
         selecting=uses.selecting(),
         tabled=uses.tabled(),
         quotients=uses.quotients(),
+        literal_divisors=uses.literal_divisors(),
         tables=uses.tables(),
         pinned=pinned,
         shapes=shapes,

@@ -108,6 +108,17 @@ class SourceUsage:
             if isinstance(node.left, ast.Name) and isinstance(node.right, ast.Name)
         ]
 
+    def literal_divisors(self) -> dict[str, int]:
+        """The largest literal by which each name is divided in the shape of a new tensor."""
+        extents = (node for call in self._calls for argument in shape_arguments(call) for node in ast.walk(argument))
+        pairs = (
+            (node.left.id, divisor)
+            for node in extents
+            if isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv) and isinstance(node.left, ast.Name)
+            for divisor in _literal_integers(node.right)
+        )
+        return dict(sorted(pairs))
+
     def contents(self) -> list[ast.expr]:
         """The expressions that fill a tensor."""
         lists = [call.args[0] for call in self._calls if callee_name(call) in _FILLS and call.args]
