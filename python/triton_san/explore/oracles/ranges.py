@@ -39,7 +39,8 @@ class RangeOracle:
             self._has_compared = True
             first, second = first.detach().double(), second.detach().double()
             beyond = ~(first.abs() <= self._largest) & ~(second.abs() <= self._largest)
-            beyond &= ~(first.isneginf() & second.isneginf())  # as in a mask, or the logarithm of 0
+            if first.isfinite().any():  # among numbers, minus infinity is a mask, or the logarithm of 0
+                beyond &= ~(first.isneginf() & second.isneginf())
             self._overflows_anyway |= bool((beyond & ~(first.isfinite() & second.isfinite())).any())
 
     def see(self, function: Any, args: tuple[Any, ...], result: Any) -> None:
