@@ -29,6 +29,7 @@ constexpr size_t kMostSpans = 256, kShareOfMemory = 8;
 constexpr size_t kMostPieces = 16; // under one tensor
 constexpr size_t kMostLent = 8192; // each piece is a mapping, and a process may have only 65,530
 constexpr int kKeepSource = 4;     // MREMAP_DONTUNMAP. Before Linux 5.7 it fails, and nothing is pooled
+constexpr int kMayDiscard = 8;     // MADV_FREE, which the headers of the wheel's old glibc lack
 
 struct Span {
   char *begin;
@@ -119,7 +120,7 @@ private:
     spans_.push_back({static_cast<char *>(moved), piece.bytes});
     bytes_ += piece.bytes;
     if (bytes_ > kKeptForSure)
-      madvise(moved, piece.bytes, MADV_FREE);
+      madvise(moved, piece.bytes, kMayDiscard);
     shrink_to(kMostSpans, most_bytes);
   }
 
