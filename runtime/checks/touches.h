@@ -45,14 +45,17 @@ private:
     void add(Block block) {
       if (blocks.empty() || !extend(blocks.back(), block))
         blocks.push_back(block);
-      if (blocks.size() > 2 * compacted + kSlack)
-        compact();
+      compact_if_doubled();
     }
 
     void take(Stretches &other) {
       if (blocks.empty())
         return blocks.swap(other.blocks);
       blocks.insert(blocks.end(), other.blocks.begin(), other.blocks.end());
+      compact_if_doubled();
+    }
+
+    void compact_if_doubled() {
       if (blocks.size() > 2 * compacted + kSlack)
         compact();
     }
@@ -66,6 +69,7 @@ private:
       blocks.resize(compacted);
     }
 
+    // Joins `next` to `last` if it starts inside it or at its end.
     static bool extend(Block &last, Block next) {
       const bool joins = last.begin <= next.begin && next.begin <= last.end;
       if (joins)
@@ -83,9 +87,9 @@ private:
     const i64 size = event.site.size;
     if (plan.empty())
       return;
-    Stretches *const only = plan.origins ? nullptr : &own_[{event.number, plan.origin}];
+    Stretches *const of_one_origin = plan.origins ? nullptr : &own_[{event.number, plan.origin}];
     plan.for_each_segment([&](const Segment &segment) {
-      Stretches &stretches = only ? *only : own_[{event.number, plan.origin_of(segment.lane)}];
+      Stretches &stretches = of_one_origin ? *of_one_origin : own_[{event.number, plan.origin_of(segment.lane)}];
       const u64 first = segment.address, last = first + (segment.count - 1) * segment.stride;
       if (std::abs(segment.stride) <= size)
         return stretches.add({std::min(first, last), std::max(first, last) + size});

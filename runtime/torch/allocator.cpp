@@ -23,6 +23,7 @@ namespace {
 
 constexpr size_t kAlignment = 512, kPage = 4096;
 constexpr size_t kSmallest = 256 << 10, kLargest = 1 << 30;
+constexpr size_t kSmallestPiece = kSmallest / 2; // a smaller one isn't worth a move
 constexpr size_t kHugeFrom = 4 << 20;
 constexpr size_t kKeptForSure = 256 << 20; // the kernel may take back the rest of the pool when it needs memory
 constexpr size_t kMostSpans = 256, kShareOfMemory = 8;
@@ -44,7 +45,7 @@ Span pages_of(void *memory, size_t bytes) {
   return {static_cast<char *>(memory) + before, (bytes - before) / kPage * kPage};
 }
 
-// Fresh pages are taken only when the pool has none to give, so it adds little to a process's peak.
+// Keeps the pages of freed tensors. A new tensor gets them before fresh ones, so they add little to a process's peak.
 class PagePool {
 public:
   void lend(Span target) {
@@ -60,7 +61,7 @@ public:
     }
     if (target.bytes >= kHugeFrom)
       madvise(target.begin, target.bytes, MADV_HUGEPAGE);
-    if (target.bytes >= kSmallest / 2)
+    if (target.bytes >= kSmallestPiece)
       pieces.push_back(target);
     lent_ += pieces.size();
   }
@@ -85,7 +86,7 @@ public:
   std::mutex lock;
 
 private:
-  // The start of the smallest span that has so many bytes, or else the largest span.
+  // Cuts `bytes` off the smallest span that has so many, or else takes the largest span whole.
   Span take(size_t bytes) {
     auto rank = [&](Span span) {
       return span.bytes >= bytes ? std::pair(0, span.bytes) : std::pair(1, bytes - span.bytes);
@@ -94,7 +95,7 @@ private:
     const Span taken = {best->begin, std::min(best->bytes, bytes)};
     *best = {best->begin + taken.bytes, best->bytes - taken.bytes};
     bytes_ -= taken.bytes;
-    if (best->bytes < kSmallest / 2) {
+    if (best->bytes < kSmallestPiece) {
       if (best->bytes)
         munmap(best->begin, best->bytes);
       bytes_ -= best->bytes;

@@ -36,7 +36,7 @@ class ParameterUsage:
     selecting: Collection[str] = ()  # they are compared with constants for equality, or index a list
     tabled: Collection[str] = ()  # they become the contents of a tensor
     quotients: Collection[tuple[str, str]] = ()  # the test divides the first by the second
-    literal_divisors: Mapping[str, int] = field(default_factory=dict)  # `width // 2` is an extent
+    literal_divisors: Mapping[str, int] = field(default_factory=dict)  # {"width": 2} if a shape has `width // 2`
     tables: Collection[tuple[int, ...]] = ()  # literal integers that become the contents of a tensor
     draw_limits: Collection[int] = ()  # the literal upper bounds of random integers
     local: Collection[str] = ()  # they are written in the test's source, and are no arguments of it
